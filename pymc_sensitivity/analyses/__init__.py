@@ -1,0 +1,1 @@
+"""One public computation a file, joining the graph, the numerics and the results."""

@@ -1,0 +1,1 @@
+"""Estimators on plain arrays: no model, no trace, no labels."""

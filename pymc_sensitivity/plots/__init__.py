@@ -1,0 +1,1 @@
+"""One plot a file. Plots read stored results only."""

@@ -1,0 +1,1 @@
+"""The stored groups: their schema, selection and netCDF files. Never imports PyMC."""

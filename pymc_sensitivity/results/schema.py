@@ -1,0 +1,69 @@
+"""The layout of the `sensitivity` group."""
+
+GROUP = "sensitivity"
+PREDICTIVE_GROUP = "predictive_sensitivity"
+FORMAT_VERSION = 1
+
+#: Values of the `statistic` coordinate. The ends are those of the central 95% interval.
+STATISTICS = ("mean", "sd", "lower", "upper")
+
+#: Values of `edit_status`, by position.
+EDIT_STATUSES = ("not applicable", "reweighted", "first order", "untrusted")
+
+_PAIR = ("prior", "quantity")
+VARIABLES = {
+    "norm": _PAIR,
+    "norm_mcse": _PAIR,
+    "gross_error": _PAIR,
+    "gross_error_mcse": _PAIR,
+    # True where the curve still rises at the end of its range, so that the supremum is larger.
+    "gross_error_is_lower_bound": _PAIR,
+    "reliable": _PAIR,
+    # Empty where reliable; otherwise phrases joined by "; ".
+    "reason": _PAIR,
+    # False where the draws themselves are in doubt, which spoils the edits as well as the norm.
+    "draws_reliable": _PAIR,
+    "influence": (*_PAIR, "point"),
+    "influence_mcse": (*_PAIR, "point"),
+    # NaN for an edit that does not apply, and for single random effects.
+    "edit_shift": (*_PAIR, "edit", "statistic"),
+    "edit_shift_mcse": (*_PAIR, "edit", "statistic"),
+    "edit_status": ("prior", "edit"),
+    # Increasing along `point`. A discrete prior with fewer values is padded with NaN.
+    "z": ("prior", "point"),
+    "prior_density": ("prior", "point"),
+    "posterior_density": ("prior", "point"),
+    "posterior_mean": ("quantity",),
+    "posterior_sd": ("quantity",),
+    "posterior_lower": ("quantity",),
+    "posterior_upper": ("quantity",),
+}
+
+#: Text coordinates beside the labels.
+COORDINATES = {
+    "prior_variable": "prior",
+    # JSON object from each dimension to the element's coordinate, as text: {"arm": "active"}.
+    "prior_index": "prior",
+    "family": "prior",
+    # "marginal", "noise", "score", "declared density" or "implied marginal".
+    "perturbed": "prior",
+    # "scalar", "element", "random effect", "pooled" or "pooled random effect".
+    "role": "prior",
+    # "continuous" or "discrete".
+    "measure": "prior",
+    # What is held and how, such as "quartiles by rescaling"; "none" if nothing is.
+    "constraint": "prior",
+    "estimator": "prior",
+    "note": "prior",
+    "quantity_variable": "quantity",
+    "quantity_index": "quantity",
+    # "continuous", "probability" (of an event) or "discrete".
+    "quantity_kind": "quantity",
+    # What the norm and curve are of: "mean", "sd" or a quantile such as "q2.5". The label of any
+    # but the mean reads "sd(tau)"; its edits and `posterior_*` values are those of "tau".
+    "quantity_statistic": "quantity",
+}
+
+#: Attributes stored as JSON text: the call's settings, and objects from a name to a reason.
+JSON_ATTRIBUTES = ("settings", "not_assessed", "quantities_left_out")
+ATTRIBUTES = ("format_version", "package_version", "posterior_fingerprint", *JSON_ATTRIBUTES)
