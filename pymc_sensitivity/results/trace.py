@@ -1,0 +1,168 @@
+"""Groups of a trace, whether an `InferenceData`, a `DataTree` or a file, and whose they are."""
+
+import hashlib
+import json
+import os
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_sensitivity import __version__
+from pymc_sensitivity.errors import SensitivityError, StaleResultError
+from pymc_sensitivity.results.netcdf import open_groups
+from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GROUP
+
+#: The call that makes each of this package's groups.
+MADE_BY = {GROUP: "compute_sensitivity", PREDICTIVE_GROUP: "compute_predictive_sensitivity"}
+
+_SAMPLE_DIMS = ("chain", "draw")
+# A fingerprint reads the smallest few variables, so that its cost does not grow with the model.
+_MOST_VARIABLES = 16
+_MOST_ELEMENTS = 1000
+
+
+def get_group(idata: Any, name: str) -> xr.Dataset | None:
+    """Return a group of either trace type, or None if it has no such group."""
+    if isinstance(idata, xr.DataTree):
+        return idata[name].to_dataset() if name in idata.children else None
+    if not any(base.__name__ == "InferenceData" for base in type(idata).__mro__):
+        raise SensitivityError(
+            "Expected the trace that pm.sample returns (an InferenceData or a DataTree), "
+            f"not a {type(idata).__name__}."
+        )
+    return idata[name] if name in idata.groups() else None
+
+
+def set_group(idata: Any, name: str, ds: xr.Dataset) -> None:
+    """Add a group to either trace type, replacing any of that name."""
+    if isinstance(idata, xr.DataTree):
+        idata[name] = xr.DataTree(ds)
+        return
+    if name in idata.groups():
+        delattr(idata, name)
+    idata[name] = ds
+
+
+def fingerprint(posterior: xr.Dataset) -> str:
+    """Describe a posterior's draws in a short JSON text, to be tested with `same_draws`."""
+    sizes = {name: _elements(posterior[name]) for name in _sampled_variables(posterior)}
+    smallest = sorted(sizes, key=lambda name: (sizes[name], name))[:_MOST_VARIABLES]
+    names = [name for name in smallest if sizes[name] <= _MOST_ELEMENTS] or smallest[:1]
+    digests = _digests(posterior, names)
+    variables = {name: [sizes[name], digests[name]] for name in names}
+    return json.dumps({"shape": _sample_shape(posterior), "variables": variables})
+
+
+def same_draws(stored: str, posterior: xr.Dataset) -> bool:
+    """Tell whether a posterior holds the draws that a fingerprint was taken of.
+
+    Variables may have been added, dropped or narrowed since, if one that was seen is left whole.
+    """
+    seen = json.loads(stored)
+    if seen["shape"] != _sample_shape(posterior):
+        return False
+    present = set(_sampled_variables(posterior))
+    expected = {
+        name: digest
+        for name, (size, digest) in seen["variables"].items()
+        if name in present and _elements(posterior[name]) == size
+    }
+    return bool(expected) and _digests(posterior, list(expected)) == expected
+
+
+def _sample_shape(posterior: xr.Dataset) -> list[int]:
+    return [posterior.sizes.get(dim, 0) for dim in _SAMPLE_DIMS]
+
+
+def _sampled_variables(posterior: xr.Dataset) -> list[str]:
+    return [
+        str(name)
+        for name, variable in posterior.data_vars.variables.items()
+        if variable.size and variable.dtype.kind in "biuf" and {*_SAMPLE_DIMS} <= {*variable.dims}
+    ]
+
+
+def _elements(variable: xr.DataArray) -> int:
+    return variable.size // (variable.sizes["chain"] * variable.sizes["draw"])
+
+
+def _digests(posterior: xr.Dataset, names: list[str]) -> dict[str, str]:
+    """Hash every draw of a scalar, and each chain's last draw of an array."""
+    variables = {name: posterior.variables[name] for name in names}
+    read = xr.Dataset(
+        {name: var if var.ndim == 2 else var.isel(draw=-1) for name, var in variables.items()}
+    ).compute()
+    digests = {}
+    for name in names:
+        variable = read.variables[name].transpose("chain", ...)
+        # Single precision and sorting make the hash blind to storage type and element order.
+        with np.errstate(over="ignore"):
+            values = variable.values.astype("<f4").reshape(variable.shape[0], -1)
+        values = np.nan_to_num(values if "draw" in variable.dims else np.sort(values)) + 0
+        digests[name] = hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
+    return digests
+
+
+def stamp(ds: xr.Dataset, posterior: xr.Dataset, **json_attrs: Any) -> xr.Dataset:
+    """Record the versions, the posterior's fingerprint and further attributes as JSON text."""
+    return ds.assign_attrs(
+        format_version=FORMAT_VERSION,
+        package_version=__version__,
+        posterior_fingerprint=fingerprint(posterior),
+        **{name: json.dumps(value, default=_plain) for name, value in json_attrs.items()},
+    )
+
+
+def _plain(value: Any) -> Any:
+    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    return value.tolist() if numeric else str(value)
+
+
+def read_result(source: Any, name: str = GROUP) -> xr.Dataset:
+    """Return one of this package's groups from a trace, a path or the bare group, in memory."""
+    result = find_result(source, name)
+    if result is None:
+        holder = os.fspath(source) if isinstance(source, str | os.PathLike) else "The trace"
+        raise SensitivityError(f"{holder} has no {name!r} group. Run {MADE_BY[name]} first.")
+    return result
+
+
+def find_result(source: Any, name: str = GROUP) -> xr.Dataset | None:
+    """Do as `read_result`, but return None where the group is absent."""
+    if isinstance(source, str | os.PathLike):
+        with open_groups(source, [name, "posterior"]) as groups:
+            return _checked(groups.get(name), groups.get("posterior"), name)
+    if isinstance(source, xr.DataTree) and source.name in MADE_BY:
+        return find_result(source.to_dataset() if source.is_root else source.parent, name)
+    if isinstance(source, xr.Dataset):
+        return _checked(source, None, name) if group_name(source) == name else None
+    return _checked(get_group(source, name), get_group(source, "posterior"), name)
+
+
+def group_name(ds: xr.Dataset) -> str | None:
+    """Tell which of this package's groups a bare Dataset is, if any."""
+    if "norm" in ds and "influence" in ds and "prior" in ds.coords:
+        return GROUP
+    return PREDICTIVE_GROUP if "l1" in ds and "kl" in ds else None
+
+
+def _checked(
+    group: xr.Dataset | None, posterior: xr.Dataset | None, name: str
+) -> xr.Dataset | None:
+    if group is None:
+        return None
+    remedy = f"Run {MADE_BY[name]} again."
+    if not {"format_version", "posterior_fingerprint"} <= group.attrs.keys():
+        raise SensitivityError(f"The {name!r} group lacks this package's attributes. {remedy}")
+    if group.attrs["format_version"] > FORMAT_VERSION:
+        raise SensitivityError(
+            f"The {name!r} group has format version {group.attrs['format_version']}, and this "
+            f"release reads up to {FORMAT_VERSION}. Upgrade pymc-sensitivity."
+        )
+    if posterior is not None and not same_draws(group.attrs["posterior_fingerprint"], posterior):
+        raise StaleResultError(
+            f"The {name!r} group is stale: the posterior has been sliced, thinned or replaced "
+            f"since it was computed. {remedy}"
+        )
+    return group.compute().drop_encoding()
