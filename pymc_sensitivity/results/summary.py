@@ -1,0 +1,166 @@
+"""The table of which prior matters to which result."""
+
+import json
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.diagnosis import Diagnoses
+from pymc_sensitivity.results.schema import STATISTICS
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+from pymc_sensitivity.results.table import SummaryTable
+from pymc_sensitivity.results.trace import read_result
+from pymc_sensitivity.results.verdict import VERDICTS, Verdicts, judge
+
+#: The quantity label of a prior that was not assessed.
+EVERY_QUANTITY = "(all)"
+# Each pair of variables shows this many rows before any pair shows more.
+_ROWS_BEFORE_REPEATS = 3
+
+
+def summary(
+    idata: Any,
+    *,
+    top: int | None = 20,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    prior_var_names: Names = None,
+    prior_coords: Coords = None,
+) -> pd.DataFrame:
+    """Tabulate which prior matters to which result, most sensitive first.
+
+    Parameters
+    ----------
+    idata : InferenceData, DataTree, Dataset or path
+        A trace that has been through `compute_sensitivity`, or its `sensitivity` group.
+    top : int or None, default 20
+        How many pairs to show; None for all. Priors that were not assessed are always added.
+    var_names, filter_vars, coords : optional
+        Select quantities, as in ArviZ.
+    prior_var_names, prior_coords : optional
+        Select priors.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by `(prior, quantity)`. `norm` and `shift` are in the quantity's units, each with
+        its Monte Carlo error. `shift` is the largest move, beside its limit, of a `statistic` under
+        an ordinary `edit` of the prior, and `shift_sds` is that move in posterior sds. `diagnosis`
+        starts with "sensitive", "unreliable", "robust" or "not assessed", and rows come in that
+        order, with single random effects last.
+
+    Examples
+    --------
+    >>> table = pms.summary(idata, top=None)  # doctest: +SKIP
+    >>> table[table["diagnosis"].str.startswith("sensitive")]  # doctest: +SKIP
+    """
+    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 0):
+        raise SensitivityError(f"top must be a number of rows, or None for all, not {top!r}.")
+    group = select(
+        read_result(idata),
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        prior_var_names=prior_var_names,
+        prior_coords=prior_coords,
+    )
+    verdicts = judge(group)
+    single = group["role"].values == "random effect"
+    pairs = _ranked(group, verdicts, np.flatnonzero(~single))[:, :top]
+    if top is None or pairs.shape[1] < top:
+        pairs = np.hstack([pairs, _single_effects(group, np.flatnonzero(single), top)])[:, :top]
+    table = _table(group, verdicts, *pairs)
+    table.notes = _notes(group, verdicts.code[~single], pairs.shape[1])
+    return table
+
+
+def _ranked(group: xr.Dataset, verdicts: Verdicts, rows: NDArray[Any]) -> NDArray[Any]:
+    """Order pairs by verdict and then size, except that no two variables crowd out the rest."""
+    code, size = verdicts.code[rows], np.nan_to_num(verdicts.reach[rows], nan=-1)
+    priors, _ = pd.factorize(group["prior_variable"].values[rows])
+    quantities, names = pd.factorize(group["quantity_variable"].values)
+    kind = ((priors[:, None] * len(names) + quantities) * len(VERDICTS) + code).ravel()
+    order = np.argsort(-size.ravel(), kind="stable")
+    repeat = pd.Series(kind[order]).groupby(kind[order]).cumcount().values >= _ROWS_BEFORE_REPEATS
+    tier = (2 * code.ravel()[order] + repeat).astype(np.int8)
+    row, quantity = np.unravel_index(order[np.argsort(tier, kind="stable")], code.shape)
+    return np.stack([rows[row], quantity])
+
+
+def _single_effects(group: xr.Dataset, rows: NDArray[Any], top: int | None) -> NDArray[Any]:
+    """Order single random effects by norm, with their influence on their own kind last."""
+    with np.errstate(all="ignore"):
+        size = group["norm"].values[rows] / group["posterior_sd"].values
+    size = np.nan_to_num(size, nan=0, posinf=0)
+    # A quantity of the same variable, or one indexed alike, is the effect under another name.
+    own = np.zeros(size.shape, bool)
+    for part in ("variable", "index"):
+        both = [group[f"prior_{part}"].values[rows], group[f"quantity_{part}"].values]
+        codes, _ = pd.factorize(np.concatenate(both))
+        own |= codes[: len(rows), None] == codes[len(rows) :]
+    key = np.where(own, 1 / (1 + size), -size).ravel()
+    first = np.arange(key.size)
+    if top is not None and top < key.size:
+        first = np.flatnonzero(key <= np.partition(key, top)[top])
+    row, quantity = np.unravel_index(first[np.argsort(key[first], kind="stable")], size.shape)
+    return np.stack([rows[row], quantity])
+
+
+def _table(
+    group: xr.Dataset, verdicts: Verdicts, priors: NDArray[Any], quantities: NDArray[Any]
+) -> SummaryTable:
+    skipped = json.loads(group.attrs.get("not_assessed", "{}"))
+    pair = priors, quantities
+    edited = ~np.isnan(verdicts.reach[pair])
+    cell = (*pair, verdicts.edit[pair], verdicts.statistic[pair])
+    shift = np.where(edited, group["edit_shift"].values[cell], np.nan)
+    numbers = {
+        "norm": group["norm"].values[pair],
+        "norm_mcse": group["norm_mcse"].values[pair],
+        "shift": shift,
+        "shift_mcse": np.where(edited, group["edit_shift_mcse"].values[cell], np.nan),
+        "shift_sds": shift / group["posterior_sd"].values[quantities],
+    }
+    words = {
+        "edit": np.where(edited, group["edit"].values[cell[2]], ""),
+        "statistic": np.where(edited, np.array(STATISTICS)[cell[3]], ""),
+    }
+    diagnoses = list(map(Diagnoses(group, verdicts).of, priors.tolist(), quantities.tolist()))
+    labels = [
+        [*group["prior"].values[priors].tolist(), *skipped],
+        group["quantity"].values[quantities].tolist() + [EVERY_QUANTITY] * len(skipped),
+    ]
+    return SummaryTable(
+        {
+            **{name: np.append(part, [np.nan] * len(skipped)) for name, part in numbers.items()},
+            **{name: part.tolist() + [""] * len(skipped) for name, part in words.items()},
+            "diagnosis": diagnoses + [f"not assessed: {reason}" for reason in skipped.values()],
+        },
+        index=_index(labels),
+    )
+
+
+def _index(labels: list[list[str]]) -> pd.MultiIndex:
+    codes, levels = zip(*(pd.factorize(pd.Index(part)) for part in labels), strict=True)
+    return pd.MultiIndex(levels, codes, names=["prior", "quantity"])
+
+
+def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, ...]:
+    counts = np.bincount(codes.ravel(), minlength=len(VERDICTS))
+    tally = ", ".join(f"{n:,} {name}" for name, n in zip(VERDICTS, counts, strict=True) if n)
+    notes = [f"Verdicts: {tally or 'none'}."]
+    if n_shown < group["norm"].size:
+        notes[0] += f" Showing {n_shown:,} of {group['norm'].size:,} pairs; top=None gives all."
+    notes.append(
+        "shift_sds: the largest move under an ordinary edit of the prior, in posterior sds. "
+        "Sensitive means 0.3 for the mean or sd, or 0.5 for an end of the 95% interval."
+    )
+    if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
+        notes.append(f"Not among the quantities: {', '.join(left_out)}.")
+    return tuple(notes)
