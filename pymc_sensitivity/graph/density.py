@@ -1,0 +1,66 @@
+"""The terms of a model's log-density, as expressions of its own free variables."""
+
+import warnings
+from collections.abc import Sequence
+
+import pymc as pm
+from pymc.logprob.abstract import _logprob
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_sensitivity.graph.stabilize import stabilize
+from pymc_sensitivity.graph.walk import as_plain, lower_dims, placeholder, rebuild
+
+
+def observed_values(model: pm.Model) -> dict[Variable, Variable]:
+    """The data of each observed variable."""
+    return {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+
+
+def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, TensorVariable]:
+    """The elementwise log-density of each free variable, observed variable and Potential.
+
+    There is no Jacobian, and an ordered or interval transform adds nothing: a term is the density
+    that was declared. Logarithms are already stabilised, so gradients are stable too. `names`
+    keeps only some terms, and saves the cost of the rest.
+    """
+    stand_ins = {rv: placeholder(rv) for rv in model.free_RVs}
+    values = {rv: stand_in for rv, (_, stand_in) in stand_ins.items()} | observed_values(model)
+    wanted = [v for v in (*model.basic_RVs, *model.potentials) if names is None or v.name in names]
+    terms: dict[Variable, Variable] = {}
+    derived: dict[Variable, Variable] | None = None
+    for variable in wanted:
+        if variable not in values:
+            [terms[variable]] = rebuild([variable], values)
+        elif isinstance(op := variable.owner.op, RandomVariable):
+            # Ten times faster than PyMC's general route, which first rewrites the whole graph.
+            inputs = rebuild(variable.owner.inputs, values)
+            terms[variable] = _logprob(op, (values[variable],), *inputs)
+        else:
+            derived = derived or _derived_terms(values)
+            terms[variable] = derived[variable]
+    stable = stabilize(lower_dims([as_plain(term) for term in terms.values()]))
+    own = rebuild(stable, {plain: as_plain(rv) for rv, (plain, _) in stand_ins.items()})
+    return {variable.name: term for variable, term in zip(terms, own, strict=True)}
+
+
+def log_jacobians(model: pm.Model) -> dict[str, TensorVariable]:
+    """What each transformed variable adds to the density that a sampler sees."""
+    jacobians = {}
+    for rv in model.free_RVs:
+        if (transform := model.rvs_to_transforms.get(rv)) is not None:
+            unconstrained = transform.forward(rv, *rv.owner.inputs)
+            jacobians[rv.name] = as_plain(transform.log_jac_det(unconstrained, *rv.owner.inputs))
+    return jacobians
+
+
+def _derived_terms(values: dict[Variable, Variable]) -> dict[Variable, Variable]:
+    # PyMC keys its result by value, and two variables may have been given the same data.
+    own = {rv: value.type(name=rv.name) for rv, value in values.items()}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Sampling has already shown these.
+        terms = conditional_logp(own, warn_rvs=False)
+    restored = rebuild([terms[v] for v in own.values()], {own[rv]: values[rv] for rv in own})
+    return dict(zip(own, restored, strict=True))

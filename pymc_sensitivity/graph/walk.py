@@ -1,0 +1,99 @@
+"""Cheap walks over PyTensor graphs. They never change or needlessly copy the user's variables."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.type import RandomType
+
+#: Given a node, what to put in place of its outputs, or None to keep them.
+Rule = Callable[[Apply], Sequence[Variable] | None]
+
+
+def op_name(variable: Variable) -> str:
+    """The class name of the operation that made a variable; for Elemwise, of its scalar part."""
+    if variable.owner is None:
+        return ""
+    op = variable.owner.op
+    return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
+
+
+def rebuild(
+    outputs: Sequence[Variable], replace: Mapping[Variable, Variable], rule: Rule | None = None
+) -> list[Variable]:
+    """Substitute variables and apply a rule, in one pass that stops at the substituted ones."""
+    new = dict(replace)
+    for node in toposort(outputs, blockers=replace):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        same = all(a is b for a, b in zip(inputs, node.inputs, strict=True))
+        built = node if same else node.clone_with_new_inputs(inputs, strict=False)
+        results = (rule(built) if rule else None) or built.outputs
+        for old, result in zip(node.outputs, results, strict=True):
+            new.setdefault(old, result)
+    return [new.get(output, output) for output in outputs]
+
+
+def is_random(variable: Variable) -> bool:
+    """Whether a variable is the direct result of a random draw."""
+    node = variable.owner
+    return node is not None and any(isinstance(i.type, RandomType) for i in node.inputs)
+
+
+def sources(outputs: Iterable[Variable], stop: Collection[Variable] = ()) -> list[Variable]:
+    """The random variables, roots and `stop` variables whose values (not shapes) are read."""
+    found, seen, stack = [], set(), list(outputs)
+    while stack:
+        variable = stack.pop()
+        if variable in seen:
+            continue
+        seen.add(variable)
+        if variable in stop or variable.owner is None or is_random(variable):
+            found.append(variable)
+        elif (name := op_name(variable)) == "Second":
+            stack.append(variable.owner.inputs[1])
+        elif name not in ("Shape", "Shape_i"):
+            stack.extend(variable.owner.inputs)
+    return found
+
+
+def has_dims(variable: Variable) -> bool:
+    """Whether a variable comes from `pymc.dims`, and so has named axes."""
+    return hasattr(variable.type, "dims")
+
+
+def as_plain(variable: Variable) -> pt.TensorVariable:
+    """An ordinary tensor with the same values."""
+    return variable.values if has_dims(variable) else pt.as_tensor(variable)  # type: ignore[attr-defined]
+
+
+def placeholder(variable: Variable) -> tuple[Variable, Variable]:
+    """A new ordinary input, and the same input in a form that can stand in for the variable."""
+    if not has_dims(variable):
+        plain = variable.type(name=variable.name)
+        return plain, plain
+    # Imported here because importing it warns that it is experimental.
+    from pytensor.xtensor.basic import xtensor_from_tensor
+
+    plain = as_plain(variable).type(name=variable.name)
+    return plain, xtensor_from_tensor(plain, dims=variable.type.dims)
+
+
+def detach(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """Cut a graph loose at its inputs, and lower any named axes to ordinary operations."""
+    pairs = [placeholder(variable) for variable in inputs]
+    replace = {old: stand_in for old, (_, stand_in) in zip(inputs, pairs, strict=True)}
+    cut = rebuild([as_plain(output) for output in outputs], replace)
+    return [plain for plain, _ in pairs], lower_dims(cut)
+
+
+def lower_dims(outputs: list[Variable]) -> list[Variable]:
+    """Replace operations on named axes with ordinary ones."""
+    if not any(has_dims(variable) for variable in ancestors(outputs)):
+        return outputs
+    # Rewriting works in place, and parts of the graph may belong to the user's model.
+    copies = rebuild(outputs, {}, lambda node: node.clone().outputs)
+    return list(rewrite_graph(copies, include=("lower_xtensor",), clone=False))
