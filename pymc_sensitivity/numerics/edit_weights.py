@@ -30,7 +30,7 @@ _QUARTILE = float(ndtri(0.75))
 _CONCENTRATED = 1.0
 # Degrees of freedom and scale of a Student-t: with the quartiles of N(0, 1), and nearest to it.
 _FIXED_TAILS = (3.0, 0.8818)
-_FAMILY_TAILS = (6.0, 0.8847)
+_FAMILY_TAILS = (6.0, 0.8753)
 _FAMILY_SKEW = 0.1
 _TABLE_REACH, _TABLE_STEPS = 16, 512
 
@@ -38,8 +38,8 @@ _TABLE_REACH, _TABLE_STEPS = 16, 512
 def element_ratios(z: Floats, marginal: Marginal) -> Iterator[tuple[Ints, Ratios]]:
     """For each set of like elements, their positions and each edit's (draw, element) log ratio."""
     size = z.shape[1]
-    if marginal.discrete:
-        yield np.arange(size), _discrete(marginal.score(z))
+    if marginal.has_atoms:
+        yield np.arange(size), _on_scores(z, marginal)
         return
     with np.errstate(all="ignore"):
         line = _Line(marginal, size)
@@ -117,10 +117,10 @@ def _about_median(z: Floats, line: _Line) -> Ratios:
     }
 
 
-def _near_bound(side: str, log_gap: Floats) -> Ratios:
+def _near_bound(side: str, log_gap: Floats, push: Floats | float = 0.5) -> Ratios:
     return {
         f"more mass near {side} bound": -log_gap / 2,
-        f"less mass near {side} bound": log_gap / 2,
+        f"less mass near {side} bound": push * log_gap,
     }
 
 
@@ -128,10 +128,13 @@ def _half_line(z: Floats, line: _Line) -> Ratios:
     side, edge = ("lower", line.lower) if line.has_lower[0] else ("upper", line.upper)
     logpdf, gap = line.marginal.logpdf, z - edge
     nominal = logpdf(z)
+    # The usual rival of such a prior vanishes at the bound, as Gamma(2) does beside Exponential.
+    near = logpdf(edge + np.array([[1e-3], [1e-4]]) * (line.quartiles[1] - edge))
+    flat_at_bound = np.abs(near[0] - near[1]) < 0.1
     return {
         "scale halved": logpdf(edge + 2 * gap) - nominal,
         "scale doubled": logpdf(edge + gap / 2) - nominal,
-        **_near_bound(side, np.log(np.abs(gap))),
+        **_near_bound(side, np.log(np.abs(gap)), np.where(flat_at_bound, 1, 0.5)),
     }
 
 
@@ -148,14 +151,14 @@ def _interval(z: Floats, line: _Line) -> Ratios:
     }
 
 
-def _discrete(score: Floats) -> Ratios:
-    """The edits of a normal prior, applied to the normal score of each value."""
-    return {
-        "scale halved": -1.5 * score * score,
-        "scale doubled": 0.375 * score * score,
-        "moved down": -_QUARTILE * score,
-        "moved up": _QUARTILE * score,
-    }
+def _on_scores(z: Floats, marginal: Marginal) -> Ratios:
+    """The edits of a normal prior, applied to each value's normal score so that atoms stay put."""
+    score = marginal.score(z)
+    moves = {"moved down": -_QUARTILE * score, "moved up": _QUARTILE * score}
+    lower, upper = marginal.support
+    if marginal.discrete and np.all(upper - lower == 1):
+        return moves
+    return {"scale halved": -1.5 * score * score, "scale doubled": 0.375 * score * score, **moves}
 
 
 def family_ratios(

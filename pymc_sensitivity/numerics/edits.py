@@ -73,7 +73,8 @@ def pooled_edits(
         "hold_quartiles": hold_quartiles,
     }
     totals: Ratios = {}
-    if (random_effect or any(held.values())) and not marginal.discrete:
+    family = (random_effect or any(held.values())) and not marginal.has_atoms
+    if family:
         totals = family_ratios(pieces, marginal, **held)
     else:
         for z in pieces:
@@ -83,7 +84,24 @@ def pooled_edits(
                         totals[edit] = totals.get(edit, 0) + ratio.sum(axis=1)
     result = EditShifts.empty(1, targets)
     _fill(result, np.arange(1), {edit: total[:, None] for edit, total in totals.items()}, targets)
+    if family:
+        _ends_from_moments(result, targets)
     return result
+
+
+def _ends_from_moments(result: EditShifts, targets: Targets) -> None:
+    """Let first-order interval ends follow the mean and sd.
+
+    In a large family most of a log weight is noise from unrelated effects, which would swamp a
+    quantile.
+    """
+    edits = result.status[0] == FIRST_ORDER
+    with np.errstate(all="ignore"):
+        away = (targets.quantiles - targets.mean[:, None]) / targets.sd[:, None]
+    away = np.where(targets.smooth[:, 2:], away, np.nan)[:, None]
+    shift, mcse = result.shift[0], result.mcse[0]
+    shift[:, edits, 2:] = shift[:, edits, :1] + away * shift[:, edits, 1:2]
+    mcse[:, edits, 2:] = np.hypot(mcse[:, edits, :1], away * mcse[:, edits, 1:2])
 
 
 def _runs(z: Floats) -> list[slice]:
@@ -96,13 +114,14 @@ def _fill(result: EditShifts, priors: Ints, ratios: Ratios, targets: Targets) ->
     """Reweight under each ratio. Where the draws cannot go all the way, go part and extrapolate."""
     log_weights = np.concatenate([ratio.T for ratio in ratios.values()], dtype=float)
     weights = smooth(log_weights)
-    power = np.ones(len(log_weights))
+    stretch = np.ones(len(log_weights))
     far = ~weights.trusted | (weights.pareto_k > _LARGEST_PARETO_K)
     far |= weights.efficiency < _LEAST_EFFICIENCY
     if far.any():
-        weights.values[far], power[far] = shortened(log_weights[far])
+        weights.values[far], power = shortened(log_weights[far])
+        stretch[far] = _stretch(log_weights[far], power)
     shift, mcse = shifts_under(weights.values, targets)
-    factor = np.where(targets.smooth, 1 / power[:, None, None], np.nan)
+    factor = np.where(targets.smooth, stretch[:, None, None], np.nan)
     shift *= factor
     # Extrapolation must not leave an sd negative.
     shift[..., 1] = np.maximum(shift[..., 1], -targets.sd)
@@ -112,5 +131,18 @@ def _fill(result: EditShifts, priors: Ints, ratios: Ratios, targets: Targets) ->
     result.shift[rows, :, edits] = shift
     result.mcse[rows, :, edits] = mcse * factor
     result.status[rows, edits] = np.select(
-        [np.isnan(power), far], [UNTRUSTED, FIRST_ORDER], REWEIGHTED
+        [np.isnan(stretch), far], [UNTRUSTED, FIRST_ORDER], REWEIGHTED
     )
+
+
+def _stretch(log_weights: Floats, power: Floats) -> Floats:
+    """What to multiply a shift by, to go from weights raised to `power` to the whole edit.
+
+    An edit that adds b times the posterior's precision moves a mean in proportion to
+    power / (1 + b power), and shows b in the left skew of its log weights.
+    """
+    with np.errstate(all="ignore"):
+        centred = log_weights - log_weights.mean(axis=1, keepdims=True)
+        squares = centred * centred
+        added = np.fmax(-(squares * centred).sum(axis=1) / (3 * squares.sum(axis=1)), 0)
+        return np.asarray((1 / power + added) / (1 + added))

@@ -31,6 +31,7 @@ _ACTIONS = {
     "skewed left": "skewing the prior left",
     "skewed right": "skewing the prior right",
 }
+_FARTHEST_QUOTED = 2.0
 _NAMES = {"lower": "95% interval's lower end", "upper": "95% interval's upper end"}
 
 
@@ -78,6 +79,8 @@ class Diagnoses:
         name = "probability" if chance else _NAMES.get(statistic, statistic)
         change = f"{self._action(cell[2])} {'raises' if shift > 0 else 'lowers'} the {name}"
         # An extrapolated value could lie outside the quantity's range, so none is quoted.
+        if self._first_order(pair) and sds > _FARTHEST_QUOTED:
+            return f"{change} further than the draws reach ({sds:.0f} sd to first order)"
         if self._first_order(pair):
             return f"{change} by roughly {sds:.2g} sd (to first order)"
         after = before + shift
