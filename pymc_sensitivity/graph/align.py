@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pymc.pytensorf import constant_fold
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -37,10 +38,10 @@ def model_shape(model: pm.Model, variable: Variable) -> tuple[int, ...]:
         return tuple(int(constant_value(model.dim_lengths[dim])) for dim in dims)  # type: ignore[arg-type]
     shape = as_plain(variable).shape
     if all(isinstance(v.owner.op, RandomVariable) for v in ancestors([shape]) if is_random(v)):
-        return tuple(constant_value(shape).tolist())  # type: ignore[union-attr]
-    return tuple(int(length) for length in pm.pytensorf.constant_fold(
-        [shape], raise_not_constant=False
-    )[0].eval(mode="FAST_COMPILE"))  # fmt: skip
+        lengths = list(shape)
+    else:  # PyMC infers the shape of a compound variable without drawing from it.
+        lengths = constant_fold(list(shape), raise_not_constant=False)
+    return tuple(int(constant_value(length)) for length in lengths)  # type: ignore[arg-type]
 
 
 class Aligner:

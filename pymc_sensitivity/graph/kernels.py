@@ -278,5 +278,7 @@ KERNELS: dict[str, Kernel] = {
     "StructuredDot": _sparse_dot,
     "Subtensor": _slice,
     "TensorFromScalar": _same,
+    "TensorFromXTensor": _same,
     "ViewOp": _same,
+    "XTensorFromTensor": _same,
 }

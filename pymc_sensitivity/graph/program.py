@@ -24,13 +24,18 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.elementwise import scalar_function, working_dtype
 from pymc_sensitivity.graph.kernels import KERNELS, count_draws, one_draw, spread
 from pymc_sensitivity.graph.stabilize import stable_logarithm
-from pymc_sensitivity.graph.walk import op_name, rebuild
+from pymc_sensitivity.graph.walk import has_dims, op_name, rebuild, scalar_constant
 
 Step = Callable[..., Sequence[Any]]
 Values = dict[Variable, Any]
 
 # What an operation raises for a draw that is outside its domain. LinAlgError is a ValueError.
 _INVALID_DRAW = (ValueError, ArithmeticError, IndexError, AssertionError)
+
+_KEEP_ZERO = frozenset({
+    "Add", "Sub", "Neg", "Sum", "DimShuffle", "Second", "Switch", "Cast", "Alloc", "SpecifyShape",
+    "Subtensor", "IncSubtensor", "AdvancedIncSubtensor", "Split", "Reshape",
+})  # fmt: skip
 
 
 class Program:
@@ -50,6 +55,8 @@ class Program:
             if depends:
                 varies.update(node.outputs)
                 self.loops |= op_name(node.outputs[0]) == "Scan"
+        self.guarded = _guarded_products([node for node, _ in self.varying])
+        self.careful = False
         last_reader = {i: node for node, _ in self.varying for i in node.inputs if i in varies}
         self.spent: dict[Apply, list[Variable]] = {}
         for variable in last_reader.keys() - set(self.outputs):
@@ -66,16 +73,52 @@ class Program:
 
     def run(self, args: Sequence[Any], constants: Values) -> tuple[list[Any], int]:
         """The outputs, and the most elements that any intermediate value holds for one draw."""
+        outputs, widest = self._run(args, constants)
+        if self.guarded and not self.careful and any(map(_has_nan, outputs)):
+            self.careful = True
+            return self._run(args, constants)
+        return outputs, widest
+
+    def _run(self, args: Sequence[Any], constants: Values) -> tuple[list[Any], int]:
         values = constants | dict(zip(self.inputs, args, strict=True))
         widest = 1
         for node, step in self.varying:
             results = step(*[values[i] for i in node.inputs])
+            if self.careful and node in self.guarded and _has_nan(results[0]):
+                for factor in self.guarded[node]:
+                    results = [np.where(values[factor] == 0, 0, results[0])]
             values.update(zip(node.outputs, results, strict=True))
             if isinstance(results[0], np.ndarray) and len(results[0]) > 1:
                 widest = max(widest, results[0].size // len(results[0]))
             for variable in self.spent.get(node, ()):
                 del values[variable]
         return [values[output] for output in self.outputs], widest
+
+
+def _guarded_products(nodes: list[Apply]) -> dict[Apply, list[Variable]]:
+    """Products with a factor that a switch may have set to zero, and those factors.
+
+    The gradient of a switch multiplies that zero by the slope of the branch not taken, which may be
+    infinite or NaN. As in PyTensor's own rewrites, the zero wins.
+    """
+    zeroed: set[Variable] = set()
+    guarded = {}
+    for node in nodes:
+        name, output = op_name(node.outputs[0]), node.outputs[0]
+        if name == "Switch" and any(scalar_constant(i) == 0 for i in node.inputs[1:]):
+            zeroed.add(output)
+        elif name in ("Mul", "TrueDiv"):
+            factors = node.inputs if name == "Mul" else node.inputs[:1]
+            if found := [factor for factor in factors if factor in zeroed]:
+                guarded[node] = found
+                zeroed.add(output)
+        elif name in _KEEP_ZERO and not zeroed.isdisjoint(node.inputs):
+            zeroed.add(output)
+    return guarded
+
+
+def _has_nan(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
 class _Simplifier:
@@ -113,7 +156,7 @@ def _root_value(root: Any) -> Any:
 
 
 def _is_array(variable: Variable) -> bool:
-    return isinstance(variable.type, DenseTensorType | ScalarType)
+    return isinstance(variable.type, DenseTensorType | ScalarType) or has_dims(variable)
 
 
 def _with_draw_axis(variable: Variable, value: Any) -> Any:
@@ -130,18 +173,30 @@ def _step(node: Apply) -> Step:
         return _blockwise(node)
     kernel = next((KERNELS[c.__name__] for c in type(op).__mro__ if c.__name__ in KERNELS), None)
     if kernel is None and isinstance(op, OpFromGraph):
-        inner = Program(op.inner_inputs, op.inner_outputs)
+        inner = _inner_program(op)
         return lambda *args: inner.run(args, inner.constants())[0]
     if type(op).__name__ == "Scan" and not op.info.as_while:
         return _scan(node)
 
     def step(*args: Any) -> Sequence[Any]:
+        args = tuple(map(_collapsed, args))
         with suppress(np.linalg.LinAlgError):  # Going draw by draw finds the singular ones.
             if kernel and (results := kernel(node, *args)) is not None:
                 return results if isinstance(results, list) else [results]
         return _draw_by_draw(node, args)
 
     return step
+
+
+def _inner_program(op: Any) -> Program:
+    # PyTensor 3 keeps inner graphs frozen.
+    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    return Program(graph.inputs, graph.outputs)
+
+
+def _collapsed(value: Any) -> Any:
+    """Drop the repeats from a value that was only broadcast along the draws, such as a length."""
+    return value[:1] if isinstance(value, np.ndarray) and value.strides[0] == 0 else value
 
 
 def _draw_by_draw(node: Apply, args: Sequence[Any]) -> list[Any]:
@@ -189,7 +244,12 @@ def _blockwise(node: Apply) -> Step:
             else np.broadcast_to(a, batch + a.shape[edge:]).reshape(prod(batch), *a.shape[edge:])
             for a in args
         ]
-        return [spread(r, prod(batch)).reshape(batch + r.shape[1:]) for r in core(*flat)]
+        return [
+            r.reshape(batch + r.shape[1:])
+            if len(r) > 1
+            else np.broadcast_to(r[0], batch + r.shape[1:])
+            for r in core(*flat)
+        ]
 
     return step
 
@@ -197,7 +257,7 @@ def _blockwise(node: Apply) -> Step:
 def _scan(node: Apply) -> Step:
     """Step through time once, with all draws together."""
     op, info = node.op, node.op.info
-    inner = Program(op.inner_inputs, op.inner_outputs)
+    inner = _inner_program(op)
     taps_read = [*info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
     taps_written = [*info.mit_mot_out_slices]
     taps_written += [(0,)] * (len(taps_read) - len(taps_written))

@@ -11,11 +11,11 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import Elemwise
 from scipy import special
 
-from pymc_sensitivity.graph.walk import op_name, rebuild
+from pymc_sensitivity.graph.walk import is_random, op_name, rebuild, scalar_constant, sources
 
 # Operations that only pick or arrange elements of their first input.
 _MOVES = frozenset({
@@ -46,7 +46,7 @@ log_ndtr = Elemwise(LogNdtr())
 
 def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
     """The same values, with each logarithm of a probability computed on the log scale."""
-    return rebuild(outputs, {}, stable_logarithm)
+    return rebuild(outputs, {v: v for v in sources(outputs) if is_random(v)}, stable_logarithm)
 
 
 def stable_logarithm(node: Apply) -> list[Variable] | None:
@@ -63,12 +63,6 @@ def stable_logarithm(node: Apply) -> list[Variable] | None:
     return [result] if result is not None and result.type == node.outputs[0].type else None
 
 
-def _scalar(x: Variable) -> float | None:
-    while op_name(x) in ("DimShuffle", "Cast"):
-        x = x.owner.inputs[0]
-    return float(x.data.item()) if isinstance(x, Constant) and np.size(x.data) == 1 else None
-
-
 def _moved(node: Apply, first: Any) -> Any:
     return None if first is None else node.op(first, *node.inputs[1:])
 
@@ -76,7 +70,7 @@ def _moved(node: Apply, first: Any) -> Any:
 def _normal_cdf_argument(p: Variable) -> Any:
     """The x for which p is Φ(x), if p is written as erfc(.) / 2 or (1 + erf(.)) / 2."""
     name, inputs = op_name(p), p.owner.inputs
-    if name == "Add" and len(inputs) == 2 and _scalar(inputs[0]) == 0.5:
+    if name == "Add" and len(inputs) == 2 and scalar_constant(inputs[0]) == 0.5:
         half = _halved(inputs[1])
         return (
             np.sqrt(2) * half.owner.inputs[0]
@@ -89,17 +83,17 @@ def _normal_cdf_argument(p: Variable) -> Any:
         return -np.sqrt(2) * half.owner.inputs[0]
     if op_name(half) == "Add" and len(terms := half.owner.inputs) == 2:
         for one, erf in (terms, terms[::-1]):
-            if _scalar(one) == 1 and op_name(erf) == "Erf":
+            if scalar_constant(one) == 1 and op_name(erf) == "Erf":
                 return np.sqrt(2) * erf.owner.inputs[0]
     return None
 
 
 def _halved(p: Variable) -> Any:
     name, inputs = op_name(p), p.owner.inputs if p.owner else []
-    if name == "TrueDiv" and _scalar(inputs[1]) == 2:
+    if name == "TrueDiv" and scalar_constant(inputs[1]) == 2:
         return inputs[0]
     if name == "Mul" and len(inputs) == 2:
-        return next((b for a, b in (inputs, inputs[::-1]) if _scalar(a) == 0.5), None)
+        return next((b for a, b in (inputs, inputs[::-1]) if scalar_constant(a) == 0.5), None)
     return None
 
 
@@ -108,9 +102,9 @@ def _logit(p: Variable) -> Any:
     name, inputs = op_name(p), p.owner.inputs
     if name == "Sigmoid":
         return inputs[0]
-    if name == "TrueDiv" and op_name(inputs[1]) == "Add" and _scalar(inputs[0]) == 1:
+    if name == "TrueDiv" and op_name(inputs[1]) == "Add" and scalar_constant(inputs[0]) == 1:
         terms = inputs[1].owner.inputs
-        if len(terms) == 2 and _scalar(terms[0]) == 1 and op_name(terms[1]) == "Exp":
+        if len(terms) == 2 and scalar_constant(terms[0]) == 1 and op_name(terms[1]) == "Exp":
             return -terms[1].owner.inputs[0]
     return None
 
@@ -129,7 +123,7 @@ def _log(p: Variable) -> Any:
         return pt.special.log_softmax(first, axis=node.op.axis)
     if name == "Erfc":
         return np.log(2) + log_ndtr(-np.sqrt(2) * first)
-    if name == "Sub" and _scalar(first) == 1:
+    if name == "Sub" and scalar_constant(first) == 1:
         return _log_complement(node.inputs[1])
     if name == "Sum" and op_name(first) == "Exp" and not _is_shifted(first):
         return _logsumexp(first.owner.inputs[0], node.op.axis)
@@ -144,7 +138,7 @@ def _log_sum(p: Variable, left: Variable, right: Variable) -> Any:
         shift = _finite(pt.maximum(a, b))
         return shift + pt.log(pt.exp(a - shift) + pt.exp(b - shift))
     for one, other in ((left, right), (right, left)):
-        if _scalar(one) == 1 and op_name(other) == "Exp":
+        if scalar_constant(one) == 1 and op_name(other) == "Exp":
             return pt.softplus(other.owner.inputs[0])
     return _log_cdf(p, 1)
 
@@ -158,7 +152,7 @@ def _log_complement(p: Variable) -> Any:
         return _moved(node, _log_complement(node.inputs[0]))
     if name == "Exp":
         return pt.log1mexp(node.inputs[0])
-    if name == "Sub" and _scalar(node.inputs[0]) == 1:
+    if name == "Sub" and scalar_constant(node.inputs[0]) == 1:
         return _log(node.inputs[1])
     return _log_cdf(p, -1)
 

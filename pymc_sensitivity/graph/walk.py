@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
@@ -18,6 +19,13 @@ def op_name(variable: Variable) -> str:
         return ""
     op = variable.owner.op
     return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
+
+
+def scalar_constant(x: Variable) -> float | None:
+    """The number that a variable plainly holds throughout, if it does."""
+    while (name := op_name(x)) in ("DimShuffle", "Cast", "Second", "Alloc"):
+        x = x.owner.inputs[name == "Second"]
+    return float(x.data.item()) if isinstance(x, Constant) and np.size(x.data) == 1 else None
 
 
 def rebuild(
