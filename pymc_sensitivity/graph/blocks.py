@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pytensor.tensor import TensorVariable
 
@@ -24,6 +24,23 @@ class Noise:
     draws: Callable[[Fit, slice | Ints], Floats]
 
 
+class Learned(NamedTuple):
+    """Whether the model learns a location that is added to a family, and the family's scale."""
+
+    location: bool = False
+    scale: bool = False
+
+
+@dataclass(frozen=True)
+class Form:
+    """A family written as an expression of its parents and of standardised noise."""
+
+    noise: TensorVariable
+    expression: TensorVariable
+    #: False where the expression is only a part of the variable, such as its innovations.
+    is_variable: bool = True
+
+
 @dataclass(frozen=True)
 class Pool:
     """Independent, identically distributed noise, to be perturbed all together."""
@@ -31,16 +48,29 @@ class Pool:
     noise: Noise
     #: Whether its normal scores are those of the block's elements.
     shares_scores: bool
-    #: Whether the model learns a location that is added to the family, and the family's scale.
-    learns_location: bool = False
-    learns_scale: bool = False
     #: The whitening convention, if any.
     note: str = ""
+    #: Builds the non-centred form, where the family has a location or a scale.
+    form: Callable[[], Form] | None = None
+    #: Put off until it is asked for, because it evaluates the model's linear predictors.
+    learned: Callable[[], Learned] = Learned
+
+    @property
+    def learns_location(self) -> bool:
+        return self.learned().location
+
+    @property
+    def learns_scale(self) -> bool:
+        return self.learned().scale
 
 
 @dataclass(frozen=True)
 class PriorBlock:
-    """The prior of one variable."""
+    """The prior of one variable, or of a part of it.
+
+    A time series has a block for its start and one for its innovations; an LKJ factor has one for
+    its standard deviations and one for its correlations.
+    """
 
     variable: str
     #: As a user would write it, such as "Normal(0, 2)" or "Normal(mu, sigma)".
@@ -55,10 +85,12 @@ class PriorBlock:
     affine: tuple[TensorVariable, TensorVariable] | None = None
     #: The flat position in the variable of each element, where that is not 0, 1, 2 and so on.
     positions: Ints | None = None
-    #: Labels of the elements, where they are not elements of the variable itself.
+    #: Whole row labels, where the elements are not elements of the variable itself.
     labels: tuple[str, ...] | None = None
     #: How many prior draws the marginal was estimated from, where it is not exact.
     simulated_draws: int | None = None
+    #: The simulated marginal again, with each of several equal groups of prior draws left out.
+    replicates: tuple[Marginal, ...] = ()
     note: str = ""
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 
@@ -35,6 +36,16 @@ class Marginal(ABC):
     @abstractmethod
     def logpdf(self, z: Floats) -> Floats:
         """The normalised log-density: -inf outside the support."""
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether any single value has positive probability."""
+        return self.discrete
+
+    def log_tails(self, z: Floats) -> tuple[Floats, Floats]:
+        """log P(Z ≤ z) and log P(Z > z). Override this where there are atoms."""
+        score = self.score(z)
+        return log_ndtr(score), log_ndtr(-score)
 
     def take(self, elements: slice | Ints) -> Self:
         """The prior of some of the elements. Override this where elements differ."""

@@ -1,0 +1,36 @@
+"""The laws of PyMC's discrete univariate distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_sensitivity.graph.rules.continuous import named
+from pymc_sensitivity.graph.rules.law import Law, Table, real, scaled
+from pymc_sensitivity.numerics.marginals.discrete import Floored, PointMass, Tabulated
+
+
+def _categorical(p: Any) -> Law:
+    return Tabulated(Table(pt.log(real(p))))  # type: ignore[arg-type]
+
+
+def _discrete_weibull(q: Any, beta: Any) -> Law:
+    scale = (-pt.log(real(q))) ** (-1 / real(beta))
+    return Floored(scaled(named("weibull_min", beta), 0, scale))
+
+
+LAWS: dict[Any, Callable[..., Law]] = {
+    pm.Bernoulli: lambda p: _categorical(pt.stack([1 - real(p), real(p)], axis=-1)),
+    pm.BetaBinomial: lambda n, alpha, beta: named("betabinom", n, alpha, beta),
+    pm.Binomial: lambda n, p: named("binom", n, p),
+    pm.Categorical: _categorical,
+    pm.DiracDelta: lambda point: PointMass(point, discrete=np.dtype(point.dtype).kind != "f"),
+    pm.DiscreteUniform: lambda lower, upper: named("randint", lower, real(upper) + 1),
+    pm.DiscreteWeibull: _discrete_weibull,
+    pm.Geometric: lambda p: named("geom", p),
+    pm.HyperGeometric: lambda good, bad, n: named("hypergeom", real(good) + bad, good, n),
+    pm.NegativeBinomial: lambda n, p: named("nbinom", n, p),
+    pm.Poisson: lambda mu: named("poisson", mu),
+}

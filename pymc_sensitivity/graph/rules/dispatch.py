@@ -1,0 +1,168 @@
+"""Choose the rule for a free variable."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import support_point
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_sensitivity.graph.align import model_shape
+from pymc_sensitivity.graph.blocks import NotAssessed, PriorBlock
+from pymc_sensitivity.graph.declared import parents_of, transform_range
+from pymc_sensitivity.graph.density import observed_values
+from pymc_sensitivity.graph.evaluate import compile_over_draws
+from pymc_sensitivity.graph.rules import composite, continuous, discrete, lkj, multivariate, series
+from pymc_sensitivity.graph.rules.custom import law_from_density
+from pymc_sensitivity.graph.rules.describe import describe
+from pymc_sensitivity.graph.rules.law import (
+    Declined,
+    Law,
+    NoRule,
+    Scope,
+    bind,
+    constants_of,
+    parameters,
+    tensors_of,
+)
+from pymc_sensitivity.graph.rules.standardise import Rule, Subject, block_of
+from pymc_sensitivity.graph.walk import (
+    as_plain,
+    has_dims,
+    lower_dims,
+    op_name,
+    placeholder,
+    rebuild,
+    sources,
+)
+from pymc_sensitivity.numerics.arrays import Floats
+
+T = TypeVar("T")
+
+#: The law of each element, from the distribution's parameters.
+FROM_PARAMETERS = continuous.LAWS | discrete.LAWS
+#: The law of each element, from the distribution itself.
+FROM_DISTRIBUTION = composite.LAWS | multivariate.LAWS
+#: Whole blocks, for priors whose elements are not independent.
+RULES: dict[Any, Rule] = multivariate.RULES | lkj.RULES | series.RULES
+
+
+def subject_of(model: pm.Model, variable: Variable, variables: set[Variable]) -> Subject:
+    """What the rules need to know about a free variable."""
+    scope = Scope(variables, law_of, blocks_of, partial(_typical, model))
+    dist = _distribution(variable, variables)
+    shape = model_shape(model, variable)
+    return Subject(
+        str(variable.name), describe(dist, scope), dist, as_plain(variable), shape, scope
+    )
+
+
+def _typical(model: pm.Model, variable: Variable) -> Floats:
+    """A variable's data, or else its support point given those of its parents."""
+    variables = set(model.basic_RVs)
+    if variable in model.observed_RVs:
+        point = observed_values(model)[variable]
+    else:
+        dist = _distribution(variable, variables)
+        inner = dist.owner.inputs[0] if op_name(dist) == "DimShuffle" else dist
+        (point,) = rebuild([dist], {inner: support_point(inner)})
+    parents = [source for source in sources([point], stop=variables) if source in variables]
+    return compile_over_draws(parents, [point])(*(_typical(model, v) for v in parents))[0]
+
+
+def _distribution(variable: Variable, variables: set[Variable]) -> Any:
+    """A copy of a variable that is not itself one of the model's, with ordinary axes."""
+    assert variable.owner is not None
+    copy = variable.owner.clone().outputs[variable.index]  # type: ignore[index]
+    if not has_dims(variable):
+        return copy
+    pairs = {parent: placeholder(parent) for parent in parents_of(variable, variables)}
+    cut = rebuild([as_plain(copy)], {old: new for old, (_, new) in pairs.items()})
+    return rebuild(lower_dims(cut), {new: as_plain(old) for old, (new, _) in pairs.items()})[0]
+
+
+def law_of(dist: TensorVariable, scope: Scope) -> Law:
+    """The law of each element of a distribution."""
+    if dist.owner is None or dist in scope.variables:
+        raise NoRule
+    if composite.is_custom(dist):
+        return law_of(composite.inlined(dist), scope)
+    if from_parameters := _look_up(FROM_PARAMETERS, dist):
+        given = parameters(dist)
+        if not all(map(scope.is_parameter, given)):
+            raise NoRule
+        return from_parameters(*given)
+    if from_distribution := _look_up(FROM_DISTRIBUTION, dist):
+        return from_distribution(dist, scope)
+    raise NoRule
+
+
+def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotAssessed]:
+    """A variable's blocks. Raises `Declined`, with the reason, if no rule is sure of it."""
+    if subject.size == 0:
+        raise Declined("it has no elements")
+    dist = subject.dist
+    if op_name(dist) == "DimShuffle" and _support_axes(dist):
+        return _transposed(subject, transform)
+    if isinstance(dist.owner.op, pm.Simulator):
+        raise Declined("it can be simulated but has no density")
+    if composite.is_custom(dist) and _look_up(RULES, inner := composite.inlined(dist)):
+        subject = replace(subject, dist=inner)
+    if rule := _look_up(RULES, subject.dist):
+        return list(rule(subject))
+    univariate = _support_axes(dist) == 0
+    try:
+        law = subject.scope.law(dist)
+    except NoRule:
+        if not univariate:
+            raise
+        bounds = transform_range(transform, dist)
+        if bounds is None or any(np.ptp(np.nan_to_num(edge)) for edge in bounds):
+            raise Declined("it has only a density, on a support that is not one interval") from None
+        law = law_from_density(subject, (np.array(bounds[0].flat[0]), np.array(bounds[1].flat[0])))
+    return [block_of(subject, law, independent=univariate)]
+
+
+def support_of(subject: Subject) -> tuple[Floats, Floats] | None:
+    """The edges of a prior's support, at any value of its parents; None if they move."""
+    try:
+        law = subject.scope.law(subject.dist)
+    except Declined:
+        # The support of a bare density is whatever its transform allows.
+        is_bare = isinstance(subject.dist.owner.op, CustomDistRV)
+        return (np.array(np.inf), np.array(-np.inf)) if is_bare else None
+    edges = []
+    for guess in (0.3, 0.6):
+        guesses = {t: np.full((1,) * (t.ndim + 1), guess) for t in tensors_of(law)}
+        edges.append(bind(law, subject.shape, guesses | constants_of(law)).support)
+    return edges[0] if all(map(np.array_equal, *edges)) else None
+
+
+def _transposed(subject: Subject, transform: Any) -> list[PriorBlock | NotAssessed]:
+    """A multivariate prior whose axes `pymc.dims` has put in another order."""
+    back = np.argsort(subject.dist.owner.op.new_order)
+    place = np.arange(subject.size).reshape(subject.shape).transpose(back)
+    inner = subject.part(subject.value.transpose(*back), place.shape)
+    return [
+        replace(block, positions=place.ravel()[block.positions].ravel())
+        if isinstance(block, PriorBlock)
+        else block
+        for block in blocks_of(replace(inner, dist=subject.dist.owner.inputs[0]), transform)
+    ]
+
+
+def _support_axes(dist: Any) -> int:
+    while op_name(dist) == "DimShuffle":
+        dist = dist.owner.inputs[0]
+    return int(getattr(dist.owner.op, "ndim_supp", 0))
+
+
+def _look_up(table: Mapping[Any, T], dist: TensorVariable) -> T | None:
+    # A subclass may have another density, so only the exact type of a PyMC operation matches.
+    kind = type(dist.owner.op)
+    return next((v for key, v in table.items() if kind is getattr(key, "rv_type", key)), None)
