@@ -11,6 +11,7 @@ FEWEST_EFFECTIVE_DRAWS = 50
 # Pareto smoothing needs five draws in a tail of one fifth.
 _FEWEST_TO_SMOOTH = 25
 _MOST_HALVINGS = 12
+_NEARLY_EQUAL = 3.0
 
 
 class Weights(NamedTuple):
@@ -33,16 +34,16 @@ def pareto_k_limit(n_draws: int) -> float:
 def smooth(log_weights: Floats, *, always_fit: bool = False) -> Weights:
     """Normalise (set, draw) log weights, with Pareto smoothing where they are uneven.
 
-    With `always_fit`, even weights get a Pareto k too. It does not count against them, since k
-    ignores scale and can be large for weights that barely differ.
+    With `always_fit`, every set gets a Pareto k and only nearly equal weights are excused from
+    it: k ignores scale, and can be large for weights that barely differ.
     """
     n = log_weights.shape[1]
     values = _normalised(log_weights)
-    even = _even(values)
+    even = values.max(axis=1) <= _NEARLY_EQUAL if always_fit else _even(values)
     pareto_k = np.full(len(values), np.nan)
     wanted = (always_fit | ~even) & ~np.isnan(values[:, 0]) & (n >= _FEWEST_TO_SMOOTH)
     for row in np.flatnonzero(wanted):
-        smoothed, pareto_k[row] = _pareto_smoothed(values[row])
+        smoothed, pareto_k[row] = pareto_smoothed(values[row])
         if not even[row]:
             values[row] = smoothed
     efficiency = _efficiency(values)
@@ -84,11 +85,12 @@ def _efficiency(values: Floats) -> Floats:
 
 def _even(values: Floats) -> Bools:
     """Whether no weight stands out, by a limit well inside that of truncated sampling, √n."""
-    limit = max(3.0, 0.2 * np.sqrt(values.shape[1]))
+    limit = max(_NEARLY_EQUAL, 0.2 * np.sqrt(values.shape[1]))
     return np.asarray((values.max(axis=1) <= limit) & (_efficiency(values) >= 0.25))
 
 
-def _pareto_smoothed(values: Floats) -> tuple[Floats, float]:
+def pareto_smoothed(values: Floats) -> tuple[Floats, float]:
+    """One set of positive weights, smoothed to average one, and its Pareto k."""
     n = len(values)
     tail = np.sort(values)[-int(min(n / 5, 3 * np.sqrt(n))) :]
     # A tail of ties, as from a discrete or a uniform prior, has no shape to fit.
