@@ -256,4 +256,6 @@ def backend_named(name: str) -> Backend:
     try:
         return _BACKENDS[name]()
     except ImportError as error:
-        raise SensitivityError(f"This back end needs `pip install 'arviz-plots[{name}]'`.") from error
+        raise SensitivityError(
+            f"This back end needs `pip install 'arviz-plots[{name}]'`."
+        ) from error

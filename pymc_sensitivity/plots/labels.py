@@ -1,6 +1,7 @@
 """The text that names rows in a figure."""
 
 import json
+import textwrap
 from typing import Any
 
 import xarray as xr
@@ -36,3 +37,8 @@ def shortened(text: str, longest: int = _LONGEST) -> str:
     """Cut the middle out of a text that would crowd the panels out of a figure."""
     kept = (longest - 1) // 2
     return text if len(text) <= longest else f"{text[:kept]}…{text[-kept:]}"
+
+
+def wrapped(text: str, width: int) -> str:
+    """Break a text into lines, unless it holds mathematics."""
+    return text if DELIBERATE_DOLLAR in text else textwrap.fill(text, width)

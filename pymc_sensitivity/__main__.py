@@ -1,0 +1,7 @@
+"""`python -m pymc_sensitivity`."""
+
+import sys
+
+from pymc_sensitivity.cli import main
+
+sys.exit(main())

@@ -1,0 +1,185 @@
+"""Derivative norms, ranked or as a heat map: Table 3 of Gustafson (1996)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.plots.backends import ColorScale
+from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.plots.labels import row_labels, wrapped
+from pymc_sensitivity.plots.ranking import check_count, left_off, most_pressing, relative_norms
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+from pymc_sensitivity.results.trace import read_result
+from pymc_sensitivity.results.verdict import SENSITIVE, judge
+
+_MOST_PRINTED_CELLS = 600
+# The colour scale ends here, so that one vague prior does not wash out the rest.
+_DARKEST = 3.0
+
+
+def plot_norms(
+    dt: Any,
+    *,
+    kind: Literal["intervals", "heatmap"] = "intervals",
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    prior_var_names: Names = None,
+    prior_coords: Coords = None,
+    top: int | None = 15,
+    max_quantities: int | Literal["auto"] | None = "auto",
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: Any = None,
+    visuals: Visuals = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot the derivative norms, marking the pairs that are sensitive or unreliable.
+
+    Parameters
+    ----------
+    dt : InferenceData, DataTree, Dataset or path
+        A trace that has been through `compute_sensitivity`, or its `sensitivity` group.
+    kind : {"intervals", "heatmap"}
+        "intervals" ranks the priors in a panel for each quantity, with two Monte Carlo errors on
+        each side. "heatmap" prints each norm in a cell shaded by its size in posterior sds.
+    var_names, filter_vars, coords : optional
+        Select quantities, as in ArviZ.
+    prior_var_names, prior_coords : optional
+        Select priors.
+    top, max_quantities : int or None
+        The most priors and quantities to draw; None draws all. "auto" is 6 quantities for
+        intervals and 12 for a heat map.
+    visuals : mapping, optional
+        From "point", "sensitive", "unreliable", "interval", "cells", "value", "title" or "xlabel"
+        to its keyword arguments or False; False also drops "legend" or "caption".
+    plot_collection, backend, labeller, **pc_kwargs : optional
+        As in arviz-plots.
+
+    Examples
+    --------
+    >>> figure = pms.plot_norms(idata, var_names="g", filter_vars="like", kind="heatmap")
+    """
+    if kind not in ("intervals", "heatmap"):
+        raise SensitivityError(f'kind must be "intervals" or "heatmap", not {kind!r}.')
+    check_count("top", top)
+    whole = select(
+        read_result(dt),
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        prior_var_names=prior_var_names,
+        prior_coords=prior_coords,
+    )
+    heatmap = kind == "heatmap"
+    if max_quantities == "auto":
+        max_quantities = 12 if heatmap else 6
+    group = most_pressing(whole, top if heatmap else None, max_quantities)
+    priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
+    for label in group["prior"].values[
+        np.char.startswith(group["role"].values.astype(str), "pool")
+    ]:
+        priors[label] += " (pooled)"
+    rows = min(top or len(priors), len(priors))
+    margin = 0.065 * max(map(len, priors.values()))
+    size = (2.6 + margin, 0.9 + 0.21 * rows)
+    if heatmap:
+        size = (1.8 + margin + 0.7 * len(quantities), max(1.2 + 0.3 * rows, 2.4))
+    canvas = Canvas(
+        {} if heatmap else {"quantity": list(quantities)},
+        ("point", "sensitive", "unreliable", "interval", "cells", "value"),
+        panel_size=size,
+        plot_collection=plot_collection,
+        backend=backend,
+        visuals=visuals,
+        **pc_kwargs,
+    )
+    sensitive = judge(group).code == SENSITIVE
+    notes = [left_off(whole, prior=rows, quantity=len(quantities))]
+    if heatmap:
+        notes += _draw_heatmap(canvas.panel(), group, sensitive, priors, quantities)
+    else:
+        for at, (quantity, title) in enumerate(quantities.items()):
+            panel = canvas.panel(quantity=quantity)
+            _draw_ranking(panel, group.isel(quantity=at), sensitive[:, at], priors, rows)
+            panel.label(title=wrapped(title, 30), x="norm ± 2 MCSE")
+    return canvas.finish(". ".join(filter(None, notes)))
+
+
+def _draw_ranking(
+    panel: Panel, column: xr.Dataset, sensitive: np.ndarray, labels: dict[str, str], count: int
+) -> None:
+    size = np.nan_to_num(column["norm"].values, nan=-1)
+    single = column["role"].values == "random effect"
+    # Hundreds of random effects must not push out the priors that carry a verdict.
+    kept = np.lexsort((-size, single, ~sensitive))[:count]
+    order = kept[np.argsort(size[kept], kind="stable")]
+    norm, error, reliable = (
+        column[name].values[order] for name in ("norm", "norm_mcse", "reliable")
+    )
+    y = np.arange(len(order))
+    high = np.fmax(norm, norm + 2 * error)
+    panel.segments("interval", np.maximum(norm - 2 * error, 0), high, y, y, color="B2", width=1.2)
+    marks: list[tuple[str, np.ndarray, dict[str, Any]]] = [
+        ("sensitive", sensitive[order], {"color": "C1", "size": 10, "label": "sensitive"}),
+        ("point", reliable, {"label": "norm"}),
+        (
+            "unreliable",
+            ~reliable,
+            {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable norm"},
+        ),
+    ]
+    for name, chosen, style in marks:
+        if chosen.any():
+            panel.points(name, norm[chosen], y[chosen], **style)
+    widest = high[np.isfinite(high)].max(initial=0) or 1
+    for at, value, end in zip(y, norm, np.nan_to_num(high, posinf=0), strict=True):
+        panel.text("value", end + 0.04 * widest, at, _short(value), align="left", color="B2")
+    panel.ticks("y", y, [labels[label] for label in column["prior"].values[order]])
+    panel.limits("x", -0.03 * widest, 1.25 * widest)
+    panel.limits("y", -0.7, len(order) - 0.3)
+
+
+def _draw_heatmap(
+    panel: Panel,
+    group: xr.Dataset,
+    sensitive: np.ndarray,
+    priors: dict[str, str],
+    quantities: dict[str, str],
+) -> list[str]:
+    relative, reliable = relative_norms(group), group["reliable"].values
+    darkest = min(relative[np.isfinite(relative)].max(initial=0), _DARKEST) or 1
+    capped = " (capped)" if darkest == _DARKEST else ""
+    scale = ColorScale(0, darkest, f"norm in posterior sds{capped}", "Blues")
+    x, y = np.arange(len(quantities) + 1) - 0.5, np.arange(len(priors) + 1) - 0.5
+    panel.cells("cells", x, y, relative[::-1], scale)
+    printed = relative.size <= _MOST_PRINTED_CELLS
+    if printed:
+        for (row, column), norm in np.ndenumerate(group["norm"].values):
+            text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
+            ink = "#ffffff" if relative[row, column] > 0.6 * darkest else "#000000"
+            panel.text("value", column, len(priors) - 1 - row, text, color=ink)
+    for name, chosen, side, style in (
+        ("sensitive", sensitive, -0.41, {"color": "C1"}),
+        ("unreliable", ~reliable, 0.41, {"color": UNRELIABLE, "facecolor": "B0"}),
+    ):
+        rows, columns = np.nonzero(chosen[::-1])
+        if rows.size:
+            label = name if name == "sensitive" else "unreliable norm"
+            panel.points(name, columns + side, rows + 0.2, label=label, **style)
+    slanted = max(map(len, quantities.values())) > 9
+    panel.ticks("x", x[1:] - 0.5, list(quantities.values()), rotation=90 if slanted else 0)
+    panel.ticks("y", y[1:] - 0.5, list(priors.values())[::-1])
+    panel.limits("x", x[0], x[-1])
+    panel.limits("y", y[0], y[-1])
+    panel.label(x="quantity", y="prior")
+    return ["Numbers are norms in each quantity's units"] if printed else []
+
+
+def _short(value: float) -> str:
+    if np.isnan(value):
+        return "n/a"
+    return f"{value:.0f}" if 100 <= value < 1e5 else f"{value:.{3 if 0.1 <= value < 100 else 2}g}"

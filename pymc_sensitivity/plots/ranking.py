@@ -1,0 +1,66 @@
+"""Which rows of a result a figure has room for."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.numerics.arrays import Floats, Ints
+from pymc_sensitivity.results.verdict import SENSITIVE, judge
+
+_PLURALS = {"prior": "priors", "quantity": "quantities"}
+
+
+def relative_norms(group: xr.Dataset) -> Floats:
+    """Return the norms in posterior sds; NaN for a quantity that does not vary."""
+    sd = group["posterior_sd"].values
+    return group["norm"].values / np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
+
+
+def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset:
+    """Keep at most so many priors and quantities, in their stored order; None keeps all.
+
+    Sensitive pairs come first, and no variable's elements crowd out another variable.
+    """
+    check_count("top", priors)
+    check_count("max_quantities", quantities)
+    if not group["norm"].size:
+        raise SensitivityError("There is nothing to plot: no selected prior was assessed.")
+    verdicts = judge(group)
+    size = np.nan_to_num(relative_norms(group))
+    # A verdict outranks any norm, since a harmless vague prior has a large one.
+    score = np.where(np.isnan(verdicts.reach), -1 / (1 + size), verdicts.reach)
+    sensitive = verdicts.code == SENSITIVE
+    single = group["role"].values == "random effect"
+    rows = _leaders(score, sensitive, group["prior_variable"].values, single, priors)
+    variables = group["quantity_variable"].values
+    effects = np.isin(variables, group["prior_variable"].values[single])
+    columns = _leaders(score[rows].T, sensitive[rows].T, variables, effects, quantities)
+    return group.isel(prior=rows, quantity=columns)
+
+
+def _leaders(
+    score: Floats, sensitive: np.ndarray, variables: np.ndarray, minor: np.ndarray, count: Any
+) -> Ints:
+    order = np.argsort(-score.max(axis=1), kind="stable")
+    repeat = pd.Series(order).groupby(variables[order]).cumcount().to_numpy()
+    calm = ~sensitive.any(axis=1)[order]
+    return np.sort(order[np.lexsort((calm, repeat // 2, minor[order]))][:count])
+
+
+def check_count(argument: str, count: Any) -> None:
+    if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+        raise SensitivityError(f"{argument} must be a positive integer or None, not {count!r}.")
+
+
+def left_off(whole: xr.Dataset, **shown: int) -> str:
+    """Say how much of a result a figure shows, if not all of it."""
+    parts = [
+        f"{count} of {whole.sizes[dim]:,} {_PLURALS[dim]}"
+        for dim, count in shown.items()
+        if count < whole.sizes[dim]
+    ]
+    return f"Showing {' and '.join(parts)}" if parts else ""

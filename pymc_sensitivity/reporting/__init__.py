@@ -1,0 +1,1 @@
+"""The HTML report. Reads results only, and never imports PyMC."""
