@@ -240,6 +240,7 @@ class Plotly(Matplotlib):
             figure.add_trace(key | {"name": label, "showlegend": True})
         figure.update_layout(
             title={"text": caption.replace("\n", "<br>"), "font_size": 12},
+            legend_traceorder="normal",
             legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
             margin={"t": 80, "r": 30},
         )

@@ -1,6 +1,7 @@
 """The set-up that every plot shares: a `PlotCollection` whose panels draw named visuals."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,7 +21,8 @@ Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
 #: The variable under which `PlotCollection.viz` holds the artists.
 VARIABLE = "sensitivity"
-UNRELIABLE = "C3"
+UNRELIABLE = "#d62728"
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _TEXT_VISUALS = ("title", "xlabel", "ylabel", "legend", "caption")
 
 
@@ -104,7 +106,8 @@ class Canvas:
 
     def plain(self, text: Any) -> str:
         """Escape text so that the back end shows it as it is."""
-        return self.backend.plain(str(text)).replace(DELIBERATE_DOLLAR, "$")
+        printable = _CONTROL_CHARACTERS.sub("?", str(text))
+        return self.backend.plain(printable).replace(DELIBERATE_DOLLAR, "$")
 
     def keep(self, name: str, selection: Mapping[str, Any], artist: Any, label: str) -> None:
         """File an artist under its visual's name and, if it has a label, in the legend."""
@@ -173,7 +176,7 @@ class Panel:
         self, name: str, x: ArrayLike, y: ArrayLike, *, size: float = 5, **style: Any
     ) -> None:
         """Draw markers `size` points across; `facecolor="B0"` makes them hollow."""
-        style = {"color": "C0", "size": self._backend.marker_size(size)} | style
+        style = {"color": "C0", "width": 1, "size": self._backend.marker_size(size)} | style
         self._visual(name, self._draw.scatter, *_arrays(x, y), **style)
 
     def hline(self, name: str, y: float, **style: Any) -> None:

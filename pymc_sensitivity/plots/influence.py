@@ -13,7 +13,7 @@ from pymc_sensitivity.plots.ranking import left_off, most_pressing
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
 
-_VISUALS = ("influence", "band", "prior", "posterior", "zero", "note")
+_VISUALS = ("influence", "band", "prior_density", "posterior_density", "zero", "note")
 _AXIS_NOTES = {"noise": "standardised noise", "score": "normal score"}
 
 
@@ -50,8 +50,9 @@ def plot_influence(
     top, max_quantities : int or None
         The most priors and quantities to draw; the most sensitive are kept. None draws all.
     visuals : mapping, optional
-        From "influence", "band", "prior", "posterior", "zero", "note", "title", "xlabel" or
-        "ylabel" to its keyword arguments or False; False also drops "legend" or "caption".
+        From "influence", "band", "prior_density", "posterior_density", "zero", "note", "title",
+        "xlabel" or "ylabel" to its keyword arguments or False; False also drops "legend" or
+        "caption".
     plot_collection, backend, labeller, **pc_kwargs : optional
         As in arviz-plots.
 
@@ -128,17 +129,23 @@ def _draw_pair(panel: Panel, pair: xr.Dataset) -> None:
     if discrete:
         step = 0.12 * (np.diff(z).min() if z.size > 1 else 1)
         bar = {"width": min(7, 50 / z.size), "alpha": 0.35}
-        panel.segments("prior", z - step, z - step, bottom, prior, color="C1", label="prior", **bar)
+        panel.segments(
+            "prior_density", z - step, z - step, bottom, prior, color="C1", label="prior", **bar
+        )
         at = z + step
-        panel.segments("posterior", at, at, bottom, posterior, color="B3", label="posterior", **bar)
+        panel.segments(
+            "posterior_density", at, at, bottom, posterior, color="B3", label="posterior", **bar
+        )
         panel.segments("band", z, z, low, high, color=style["color"], width=1)
         hollow = {} if pair["reliable"].item() else {"facecolor": "B0"}
         panel.points("influence", z, curve, size=4, **style, **hollow)
         if z.size <= 10:
             panel.ticks("x", z, [f"{value:g}" for value in z])
     else:
-        panel.band("posterior", z, bottom, posterior, color="B3", alpha=0.2, label="posterior")
-        panel.line("prior", z, prior, color="C1", alpha=0.6, width=1.1, label="prior")
+        panel.band(
+            "posterior_density", z, bottom, posterior, color="B3", alpha=0.2, label="posterior"
+        )
+        panel.line("prior_density", z, prior, color="C1", alpha=0.6, width=1.1, label="prior")
         panel.band("band", z, low, high, color=style["color"])
         panel.line("influence", z, curve, linestyle="C0" if pair["reliable"] else "C1", **style)
     panel.hline("zero", 0)
