@@ -1,0 +1,135 @@
+"""Alternative priors beside the nominal one, and the posterior intervals that they lead to."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.plots.canvas import Canvas, Panel, Visuals
+from pymc_sensitivity.plots.labels import row_labels, shortened
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+
+_VISUALS = ("draws", "nominal", "alternative", "reference", "interval", "mean")
+_MOST_PRIORS, _MOST_QUANTITIES = 3, 6
+_NOMINAL = "B1"
+
+
+def plot_what_if(
+    result: xr.Dataset,
+    *,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    plot_collection: PlotCollection | None = None,
+    backend: str | None = None,
+    labeller: Any = None,
+    visuals: Visuals = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Draw each changed prior with the nominal one, and each quantity's interval under them.
+
+    Parameters
+    ----------
+    result : Dataset
+        From `what_if`.
+    var_names, filter_vars, coords : optional
+        Select quantities, as in ArviZ. By default, the six that move most.
+    plot_collection, backend, labeller, **pc_kwargs : optional
+        As in arviz-plots.
+    visuals : dict, optional
+        Styles, or False, for "draws", "nominal", "alternative", "reference", "interval" and "mean".
+
+    Examples
+    --------
+    >>> pms.plot_what_if(pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}))  # doctest: +SKIP
+    """
+    if not isinstance(result, xr.Dataset) or "priors" not in result.attrs:
+        raise SensitivityError("plot_what_if takes the Dataset that what_if returns.")
+    result = result.expand_dims([d for d in ("alternative", "quantity") if d not in result.dims])
+    if var_names is not None or coords:
+        result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
+    omitted = ""
+    if var_names is None and result.sizes["quantity"] > _MOST_QUANTITIES:
+        omitted = f" Showing the {_MOST_QUANTITIES} of {result.sizes['quantity']} that move most."
+        result = _most_moved(result)
+    names = result["alternative"].values.tolist()
+    stored = json.loads(result.attrs["priors"])
+    keys = list(dict.fromkeys(key for name in names for key in stored[name]))
+    if len(keys) > _MOST_PRIORS:
+        omitted += f" {len(keys) - _MOST_PRIORS} more priors were changed."
+    priors = {f"prior of {key}": key for key in keys[:_MOST_PRIORS]}
+    labels = row_labels(result, "quantity", labeller)
+    canvas = Canvas(
+        {"panel": [*priors, *labels]},
+        _VISUALS,
+        panel_size=(4.2, max(2.4, 0.9 + 0.2 * len(names))),
+        plot_collection=plot_collection,
+        backend=backend,
+        visuals=visuals,
+        **pc_kwargs,
+    )
+    for title, key in priors.items():
+        panel = canvas.panel(panel=title)
+        _densities(panel, {at: stored[n][key] for at, n in enumerate(names) if key in stored[n]})
+        panel.label(title=shortened(title), y="density")
+    for quantity, title in labels.items():
+        panel = canvas.panel(panel=quantity)
+        _intervals(panel, result.sel(quantity=quantity), names)
+        panel.label(title=title)
+    prob = json.loads(result.attrs["settings"])["prob"]
+    doubtful = "" if result["reliable"].all() else " Dashed and hollow: unreliable."
+    return canvas.finish(f"Posterior means and {100 * prob:g}% intervals.{doubtful}{omitted}")
+
+
+def _most_moved(result: xr.Dataset) -> xr.Dataset:
+    moves = abs(result[["shift", "lower_shift", "upper_shift"]].to_dataarray("statistic"))
+    size = (moves / result["posterior_sd"]).fillna(0).max(["statistic", "alternative"]).values
+    return result.isel(quantity=np.sort(np.argsort(-size, kind="stable")[:_MOST_QUANTITIES]))
+
+
+def _colour(position: int) -> str:
+    return f"C{position % 10}"
+
+
+def _densities(panel: Panel, curves: dict[int, dict[str, Any]]) -> None:
+    widest = max(curves.values(), key=lambda curve: curve["z"][-1] - curve["z"][0])
+    drawn = [
+        (widest, "nominal", _NOMINAL),
+        *((c, "alternative", _colour(at)) for at, c in curves.items()),
+    ]
+    heights = []
+    for curve, name, colour in drawn:
+        if curve[name] is None:
+            continue
+        density = np.array(curve[name], float)
+        panel.line(name, curve["z"], density, color=colour)
+        if curve["discrete"]:
+            panel.points(name, curve["z"], density, color=colour, size=3)
+        finite = density[np.isfinite(density)]
+        if finite.size:  # A pole at a bound must not flatten every other curve.
+            heights.append(min(finite.max(), 3 * np.quantile(finite, 0.9)) or finite.max())
+    top = 1.05 * (max(heights, default=0) or 1)
+    if widest["nominal"] is None:
+        ends = [widest["z"][0], widest["z"][-1]]
+        panel.line("nominal", ends, top / 4, color=_NOMINAL, linestyle="C1", label="improper prior")
+    panel.band("draws", widest["draws"], 0, top, color="B3", label="range of the draws")
+    panel.limits("y", 0, top)
+
+
+def _intervals(panel: Panel, result: xr.Dataset, names: list[str]) -> None:
+    ends = ("lower", "mean", "upper")
+    nominal = [result[f"posterior_{name}"].item() for name in ends]
+    rows = [(*nominal, True), *zip(*(result[n].values for n in (*ends, "reliable")), strict=True)]
+    for row, (lower, mean, upper, reliable) in enumerate(rows):
+        colour = _colour(row - 1) if row else _NOMINAL
+        panel.line(
+            "interval", [lower, upper], -row, color=colour, linestyle="C0" if reliable else "C1"
+        )
+        panel.points("mean", mean, -row, color=colour, **({} if reliable else {"facecolor": "B0"}))
+    for value in filter(np.isfinite, nominal):
+        panel.vline("reference", value)
+    panel.ticks("y", -np.arange(len(rows)), ["nominal", *(shortened(name, 30) for name in names)])
+    panel.limits("y", 0.4 - len(rows), 0.6)
