@@ -6,6 +6,7 @@ import sys
 import time
 
 import arviz as az
+import h5netcdf
 import h5py
 import numpy as np
 import pytest
@@ -57,6 +58,15 @@ def test_replacing_keeps_dimension_scales_attached(saved):
     with h5py.File(saved) as file:
         alpha, site = file["posterior/alpha"], file["posterior/site"]
         assert h5py.h5ds.is_attached(alpha.id, site.id, 2)
+
+
+def test_replacing_keeps_the_fill_value_that_the_netcdf_c_library_gives_to_strings(saved):
+    with h5netcdf.File(saved, "a") as file:
+        file["extra"].create_variable("filled", ["day"], h5py.string_dtype(), fillvalue="none")
+    pms.attach(saved, made_up.group())
+    pms.attach(saved, made_up.group())
+    with h5py.File(saved) as file:
+        assert file["extra/filled"].fillvalue == b"none"
 
 
 def test_the_file_does_not_grow_with_each_replacement(saved):

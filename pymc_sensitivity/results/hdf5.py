@@ -37,9 +37,21 @@ def _copy_members(
         elif isinstance(member, h5py.Group):
             copies[member] = new.create_group(name, track_order=True)
             _copy_members(member, copies[member], copies)
+        elif isinstance(member, h5py.Dataset) and member.dtype.hasobject:
+            # HDF5's copy would leave a string's fill value pointing into the old file.
+            copies[member] = _rewritten(member, new, name)
         else:
             new.copy(member, name, without_attrs=True)
             copies[member] = new[name]
+
+
+def _rewritten(dataset: h5py.Dataset, group: h5py.Group, name: str) -> h5py.Dataset:
+    old = dataset.id
+    layout = old.get_type().copy(), old.get_space(), old.get_create_plist()
+    group[name] = copy = h5py.Dataset(h5py.h5d.create(group.id, None, *layout))
+    if dataset.size:
+        copy[...] = dataset[...]
+    return copy
 
 
 def _copy_attribute(original: Any, copy: Any, name: str, copies: dict[Any, Any]) -> None:
