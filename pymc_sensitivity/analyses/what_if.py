@@ -42,6 +42,7 @@ class _Answer:
     effective_draws: float
     linear: tuple[Floats, Floats]
     log_bayes_factor: tuple[float, float]
+    note: str
     method: str = "reweighted"
 
 
@@ -152,6 +153,7 @@ def _reweighted(fit: Fit, rivals: list[Reweighting], targets: Targets) -> list[_
                 effective_draws=float(np.nan_to_num(own.efficiency) * fit.n_rows),
                 linear=_linear_shift(rival, targets),
                 log_bayes_factor=_log_bayes_factor(rival, targets),
+                note=rival.unnormalised and f"no Bayes factor: {rival.unnormalised}",
             )
         )
     return answers
@@ -188,7 +190,9 @@ def _log_bayes_factor(rival: Reweighting, targets: Targets) -> tuple[float, floa
     sums = batches.sums(np.exp(rival.log_weights - total))
     replicates = np.log(leave_one_out(sums) / leave_one_out(batches.sizes * 1.0))
     estimate = total - np.log(len(rival.log_weights)) + rival.log_normaliser
-    return float(estimate), float(jackknife_error(replicates) + 0 * estimate)
+    if not np.isfinite(estimate):
+        return np.nan, np.nan
+    return float(estimate), float(jackknife_error(replicates))
 
 
 def _refit(
@@ -204,8 +208,9 @@ def _refit(
     try:
         values, n_chains, doubts = draws_under(fit, rival, chosen, sample_kwargs)
     except SensitivityError as error:
-        failed = np.where(answer.reasons != "", f"it could not be refitted: {error}", "")
-        answer.reasons = _joined(answer.reasons, failed)
+        failure = f"it could not be refitted: {error}"
+        answer.reasons = _joined(answer.reasons, np.where(answer.reasons != "", failure, ""))
+        [answer.note] = _joined([answer.note], failure)
         return
     if all(answer.reasons):  # These rest on the weights, and would now pass as reliable.
         answer.log_bayes_factor = (np.nan, np.nan)
@@ -251,13 +256,12 @@ def _dataset(
     variables |= {
         "reliable": (_PAIR, stacked("reasons") == ""),
         "reason": (_PAIR, stacked("reasons").astype(str)),
-        **{name: (_PAIR[0], stacked(name)) for name in ("pareto_k", "effective_draws", "method")},
+        **{
+            name: (_PAIR[0], stacked(name))
+            for name in ("pareto_k", "effective_draws", "method", "note")
+        },
         "description": (_PAIR[0], [rival.description for rival in rivals]),
         "replaced": (_PAIR[0], [", ".join(c.replaced for c in r.changes) for r in rivals]),
-        "note": (
-            _PAIR[0],
-            [r.unnormalised and f"no Bayes factor: {r.unnormalised}" for r in rivals],
-        ),
         **{f"posterior_{name}": (_PAIR[1], nominal[:, at]) for at, name in enumerate(_STATISTICS)},
     }
     labels = {

@@ -69,7 +69,7 @@ class _Editor:
     def _fresh(self, dist: Variable) -> Any:
         node: Apply = dist.owner
         inputs = [self._copy(tensor) for tensor in node.inputs]
-        return node.clone_with_new_inputs(inputs, strict=False).outputs[dist.index]
+        return node.clone_with_new_inputs(inputs, strict=False).outputs[node.outputs.index(dist)]
 
     def _resized(self, change: Change, shape: tuple[int, ...]) -> Any:
         batch = shape[: len(shape) - _support_axes(change.new.dist)]

@@ -42,7 +42,7 @@ def marginal_of(fit: Fit, subject: Subject, rows: Ints, transform: Any = None) -
             bounds = transform_range(transform, subject.dist)
             if _support_axes(subject.dist) or bounds is None:
                 raise
-            law = law_from_density(subject, (np.min(bounds[0]), np.max(bounds[1])))
+            law = law_from_density(subject, (np.array(bounds[0].min()), np.array(bounds[1].max())))
     except Declined:
         return None
     values = constants_of(law)
@@ -143,7 +143,7 @@ class Comparison:
                 ]
             )
             # A vague prior would squeeze the rest of the picture into a line.
-            z = z[np.abs(z - (low + high) / 2) <= 2.5 * (high - low)]
+            z = z[np.abs(z - (low + high) / 2) <= 1.5 * (high - low)]
             discrete = any(m.discrete for m in first.values())
             edges = [np.ravel(edge)[0] for m in first.values() for edge in m.support]
             steps = [e + side * 1e-4 * (high - low) for e in edges for side in (-1, 1)]

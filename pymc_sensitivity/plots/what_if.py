@@ -8,6 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.canvas import Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, shortened
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
@@ -36,7 +37,7 @@ def plot_what_if(
     result : Dataset
         From `what_if`.
     var_names, filter_vars, coords : optional
-        Select quantities, as in ArviZ. By default, the six that move most.
+        Select quantities, as in ArviZ. By default six: those of each variable that move most.
     plot_collection, backend, labeller, **pc_kwargs : optional
         As in arviz-plots.
     visuals : dict, optional
@@ -53,7 +54,7 @@ def plot_what_if(
         result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     omitted = ""
     if var_names is None and result.sizes["quantity"] > _MOST_QUANTITIES:
-        omitted = f" Showing the {_MOST_QUANTITIES} of {result.sizes['quantity']} that move most."
+        omitted = f" Showing {_MOST_QUANTITIES} of {result.sizes['quantity']} quantities."
         result = _most_moved(result)
     names = result["alternative"].values.tolist()
     stored = json.loads(result.attrs["priors"])
@@ -86,8 +87,13 @@ def plot_what_if(
 
 def _most_moved(result: xr.Dataset) -> xr.Dataset:
     moves = abs(result[["shift", "lower_shift", "upper_shift"]].to_dataarray("statistic"))
+    moves = moves.where(result["reliable"] | ~result["reliable"].any())
     size = (moves / result["posterior_sd"]).fillna(0).max(["statistic", "alternative"]).values
-    return result.isel(quantity=np.sort(np.argsort(-size, kind="stable")[:_MOST_QUANTITIES]))
+    order = np.argsort(-size, kind="stable")
+    # Every variable shows one element before any shows two.
+    variables = result["quantity_variable"].to_series().iloc[order]
+    order = order[np.argsort(variables.groupby(variables.values).cumcount().values, kind="stable")]
+    return result.isel(quantity=np.sort(order[:_MOST_QUANTITIES]))
 
 
 def _colour(position: int) -> str:
@@ -108,15 +114,19 @@ def _densities(panel: Panel, curves: dict[int, dict[str, Any]]) -> None:
         panel.line(name, curve["z"], density, color=colour)
         if curve["discrete"]:
             panel.points(name, curve["z"], density, color=colour, size=3)
-        finite = density[np.isfinite(density)]
-        if finite.size:  # A pole at a bound must not flatten every other curve.
-            heights.append(min(finite.max(), 3 * np.quantile(finite, 0.9)) or finite.max())
+        heights.append(_height(np.array(curve["z"]), np.nan_to_num(density, posinf=0)))
     top = 1.05 * (max(heights, default=0) or 1)
     if widest["nominal"] is None:
         ends = [widest["z"][0], widest["z"][-1]]
         panel.line("nominal", ends, top / 4, color=_NOMINAL, linestyle="C1", label="improper prior")
     panel.band("draws", widest["draws"], 0, top, color="B3", label="range of the draws")
     panel.limits("y", 0, top)
+
+
+def _height(z: Floats, density: Floats) -> float:
+    """A curve's peak, unless that is a pole, which would flatten every other curve."""
+    away = np.abs(z - z[density.argmax()]) > 0.01 * np.ptp(z)
+    return float(min(density.max(), 2 * density[away].max(initial=0)) or density.max())
 
 
 def _intervals(panel: Panel, result: xr.Dataset, names: list[str]) -> None:
@@ -128,7 +138,7 @@ def _intervals(panel: Panel, result: xr.Dataset, names: list[str]) -> None:
         panel.line(
             "interval", [lower, upper], -row, color=colour, linestyle="C0" if reliable else "C1"
         )
-        panel.points("mean", mean, -row, color=colour, **({} if reliable else {"facecolor": "B0"}))
+        panel.points("mean", mean, -row, color=colour, facecolor=colour if reliable else "B0")
     for value in filter(np.isfinite, nominal):
         panel.vline("reference", value)
     panel.ticks("y", -np.arange(len(rows)), ["nominal", *(shortened(name, 30) for name in names)])

@@ -65,7 +65,7 @@ class SummaryTable(pd.DataFrame):
             return super()._repr_html_()  # type: ignore[no-any-return]
         cells, notes = self._cells()
         left = ' style="text-align:left"'
-        rows = []
+        rows: list[str] = []
         for row in cells:
             prior, quantity, *numbers, verdict, grounds = map(html.escape, row)
             tag = "td" if rows else "th"

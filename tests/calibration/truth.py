@@ -46,7 +46,7 @@ class Grid:
         return np.array(rows)
 
     def reaches(self):
-        """For each (prior, quantity), the largest shift under a rival as a multiple of its limit."""
+        """For each (prior, quantity), the largest shift under a rival, over its limit."""
         masses = {
             name: [self.mass({name: rival}) for rival in parameter.rivals]
             for name, parameter in self.model.parameters.items()
