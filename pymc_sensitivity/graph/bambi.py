@@ -59,8 +59,8 @@ def _name(term: Any) -> str:
 def refuse_hidden_centring(model: pm.Model, posterior: xr.Dataset) -> None:
     """Raise if Bambi's trace comes with a bare PyMC model, which has lost the predictors' means."""
     # A trace that PyMC drew from the inner model keeps the per-observation Deterministics.
-    unmarked = "__obs__" in model.coords and "__obs__" not in posterior.dims
-    unmarked = unmarked and "inference_library" not in posterior.attrs
+    unmarked = "__obs__" in model.coords and "inference_library" not in posterior.attrs
+    unmarked = unmarked and any(v.name not in posterior for v in model.deterministics)
     if not (is_bambi_trace(posterior) or unmarked):
         return
     for variable in ancestors(model.observed_RVs):

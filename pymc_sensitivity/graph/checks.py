@@ -28,12 +28,12 @@ PROBES = 8
 #: Log-densities that differ by less, beyond a constant, describe the same posterior.
 DENSITY_TOLERANCE = 0.005
 # Statistics of PyMC's step methods that move some variables after NUTS has recorded its density.
-_OTHER_STEPS = frozenset({"accept", "scaling", "p_jump", "nstep_in", "nstep_out", "lambda"})
+_OTHER_STEPS = frozenset({"scaling", "p_jump", "nstep_in", "nstep_out", "lambda"})
 _APPROXIMATION_GROUPS = ("fit", "pathfinder", "optimizer_result")
 
 
-def refuse_changed_data(idata: Any, model: pm.Model) -> None:
-    """Raise if data that the density reads are not what the trace recorded."""
+def data_change(idata: Any, model: pm.Model) -> str | None:
+    """Say so if data that the density reads are not what the trace recorded."""
     used = set(ancestors([*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]))
     current = {
         "constant_data": {v.name: v for v in model.data_vars if v in used},
@@ -46,11 +46,12 @@ def refuse_changed_data(idata: Any, model: pm.Model) -> None:
         for name in [name for name in variables if name in group.variables]:
             now = constant_value(variables[name])
             if now is not None and (how := _difference(aligner, name, now)):
-                raise ModelMismatchError(
+                return (
                     f"The data {name!r} have changed since sampling: {how}. If you called "
                     "pm.set_data, set the data back; the trace keeps the old values in its "
                     f"{group_name} group."
                 )
+    return None
 
 
 def _difference(aligner: Aligner, name: str, now: NDArray[Any]) -> str:
@@ -59,7 +60,10 @@ def _difference(aligner: Aligner, name: str, now: NDArray[Any]) -> str:
         return f"the trace has shape {held.shape} and the model {now.shape}"
     if held.dtype.kind not in "biuf":
         return ""
-    then = (aligner.align(name) if held.ndim == now.ndim else held).values.ravel()
+    try:
+        then = (aligner.align(name) if held.ndim == now.ndim else held).values.ravel()
+    except ModelMismatchError:
+        return "they have other coordinates"
     now = now.ravel()
     if np.array_equal(then, now):
         return ""
@@ -86,8 +90,11 @@ def refuse_non_finite(name: str, values: NDArray[Any]) -> None:
         )
 
 
-def check_draws(fit: "Fit", idata: Any) -> None:
-    """Raise if the draws cannot be the model's, and record any doubts about the sampler."""
+def check_draws(fit: "Fit", idata: Any) -> bool:
+    """Raise if the draws cannot be the model's, and record any doubts about the sampler.
+
+    Returns whether the model's log-density was seen to be the one that the sampler recorded.
+    """
     if not fit.lazy:
         for variable in fit.model.free_RVs:
             if variable in fit.stored:
@@ -95,10 +102,11 @@ def check_draws(fit: "Fit", idata: Any) -> None:
     stats = get_group(idata, "sample_stats")
     if stats is not None and "chain" not in stats.dims and "draw" in stats.dims:
         stats = stats.expand_dims("chain")
-    _check_density(fit, stats)
+    confirmed = _check_density(fit, stats)
     _count_divergences(fit, stats)
-    if _is_approximation(fit.posterior, idata, stats):
+    if _is_approximation(fit, idata, stats):
         fit.doubts.append("the draws come from an approximation to the posterior, not from MCMC")
+    return confirmed
 
 
 def fits_better(fit: "Fit", values: Mapping[str, Floats]) -> bool:
@@ -119,19 +127,26 @@ def _total(fit: "Fit", terms: list[Variable], rows: Any = slice(None)) -> Floats
         return np.asarray(sum(part.reshape(len(part), -1).sum(axis=1) for part in parts))
 
 
-def _check_density(fit: "Fit", stats: xr.Dataset | None) -> None:
-    recorded = _recorded_density(fit, stats)
-    priors = [v.name for v in fit.model.free_RVs if v.name not in fit.missing]
+def _check_density(fit: "Fit", stats: xr.Dataset | None) -> bool:
     try:
-        terms = log_terms(fit.model, priors if recorded is None else None)
-        jacobians = log_jacobians(fit.model)
-        _check_support(fit, {n: terms[n] for n in priors if fit.can_evaluate(terms[n])}, jacobians)
-        if recorded is not None:
-            _compare_density(fit, [*terms.values(), *jacobians.values()], recorded)
-    except ModelMismatchError:
-        raise
+        terms, jacobians = log_terms(fit.model), log_jacobians(fit.model)
+        terms = {name: term for name, term in terms.items() if fit.can_evaluate(term)}
+        jacobians = {name: term for name, term in jacobians.items() if fit.can_evaluate(term)}
+        everything = [*terms.values(), *jacobians.values()]
+        ours = _total(fit, everything, _probes(fit)) if everything else np.zeros(1)
     except (NotImplementedError, SensitivityError):
-        return  # The density is not known, or is random as with minibatches.
+        return False  # The density is not known, or is random as with minibatches.
+    except (ValueError, IndexError) as error:
+        raise ModelMismatchError(
+            f"The model's log-density cannot be evaluated at the draws ({error}), as happens when "
+            f"only some of its data have been replaced. {SAME_MODEL}"
+        ) from error
+    priors = {v.name: terms[v.name] for v in fit.model.free_RVs if v.name in terms}
+    _check_support(fit, priors, jacobians)
+    if np.isneginf(ours).all():
+        fit.doubts.append("the model gives the draws no density, so it may not be the one sampled")
+    recorded = _recorded_density(fit, stats)
+    return recorded is not None and _compare_density(fit, everything, ours, recorded)
 
 
 def _check_support(fit: "Fit", terms: dict[str, Any], jacobians: dict[str, Any]) -> None:
@@ -144,9 +159,7 @@ def _check_support(fit: "Fit", terms: dict[str, Any], jacobians: dict[str, Any])
         if variable in fit.stored and prod(fit.shape(name)) and not fit.lazy:
             rows = np.union1d(rows, _extreme_rows(fit.stored[variable].read()))
         # A Jacobian is NaN where an ordering or an interval transform is broken.
-        parts = [term]
-        if name in jacobians and fit.can_evaluate(jacobians[name]):
-            parts.append(jacobians[name])
+        parts = [term, jacobians[name]] if name in jacobians else [term]
         outside = rows[~(_total(fit, parts, rows) > -np.inf)]
         if outside.size and variable.type.dtype.startswith("float"):
             outside = outside[~_rounded_onto_edge(fit, name, parts, outside)]
@@ -192,16 +205,14 @@ def _recorded_density(fit: "Fit", stats: xr.Dataset | None) -> xr.DataArray | No
     if not all(variable.type.dtype.startswith("float") for variable in fit.model.free_RVs):
         return None
     recorded = stats.get("lp", stats.get("logp"))
-    return None if recorded is None else _beside_posterior(fit, recorded, whole=True)
+    return recorded
 
 
-def _beside_posterior(fit: "Fit", stat: xr.DataArray, whole: bool = False) -> xr.DataArray | None:
+def _beside_posterior(fit: "Fit", stat: xr.DataArray) -> xr.DataArray | None:
     """A sampler statistic at the posterior's chains and draws, if it can be found there."""
     if set(stat.dims) != set(SAMPLE_DIMS) or stat.dtype.kind not in "biuf":
         return None
     stat = stat.transpose(*SAMPLE_DIMS)
-    if whole:
-        return stat
     for dim in SAMPLE_DIMS:
         own, wanted = stat.indexes.get(dim), fit.posterior.indexes.get(dim)
         if own is None or wanted is None or own.equals(wanted):
@@ -214,26 +225,30 @@ def _beside_posterior(fit: "Fit", stat: xr.DataArray, whole: bool = False) -> xr
     return stat
 
 
-def _compare_density(fit: "Fit", terms: list[Variable], recorded: xr.DataArray) -> None:
+def _compare_density(
+    fit: "Fit", terms: list[Variable], ours: Floats, recorded: xr.DataArray
+) -> bool:
+    """Raise if the densities differ. Returns False where they cannot be compared."""
     if (beside := _beside_posterior(fit, recorded)) is None:
-        return
+        return False
     rows = _probes(fit)
-    theirs, ours = beside.values.ravel()[rows].astype(float), _total(fit, terms, rows)
-    if len(rows) < PROBES or not np.isfinite(theirs).all():
-        return
+    theirs = beside.values.ravel()[rows].astype(float)
+    # Perhaps only our evaluation overflows, so a density that is not finite proves nothing.
+    if not np.isfinite(theirs).all() or np.isfinite(ours).sum() <= PROBES // 2:
+        return False
     gap = _gap(theirs, ours)
     if gap <= DENSITY_TOLERANCE:
-        return
+        return True
     values = {v.name: fit.read(v, rows).astype(float) for v in fit.model.free_RVs}
     single = any(map(_is_single, (*values.values(), theirs))) or _stored_single(fit)
     rounding = _rounding(fit, terms, values, ours, 1e-7 if single else 1e-15)
     if gap <= DENSITY_TOLERANCE + 10 * rounding:
-        return
+        return True
     # Draws that were thinned or shuffled, and then numbered afresh, have their density elsewhere.
     everywhere = np.abs(recorded.values.ravel())
     nearest = np.abs(everywhere - np.abs(ours)[:, None]).min(axis=1)
-    if np.median(nearest) <= 10 * rounding + 1e-7 * np.abs(ours).mean():
-        return
+    if np.nanmedian(nearest) <= 10 * rounding + 1e-7 * np.abs(theirs).mean():
+        return False
     raise ModelMismatchError(
         f"The model's log-density is not the one that the sampler recorded (they differ by "
         f"{gap:.2g} from draw to draw), so a prior, the likelihood, the data or the draws have "
@@ -245,8 +260,6 @@ def _compare_density(fit: "Fit", terms: list[Variable], recorded: xr.DataArray) 
 def _gap(theirs: Floats, ours: Floats) -> float:
     """The typical difference beyond a constant. NumPyro records the negative of the density."""
     finite = np.isfinite(ours)
-    if not finite.any():  # Perhaps only our evaluation overflows, so this proves nothing.
-        return 0.0
     residuals = [(sign * theirs - ours)[finite] for sign in (1, -1)]
     return min(float(np.quantile(np.abs(r - np.median(r)), 0.7)) for r in residuals)
 
@@ -288,5 +301,13 @@ def _count_divergences(fit: "Fit", stats: xr.Dataset | None) -> None:
         fit.doubts.append(f"{fit.n_divergent:,} of {counted.size:,} transitions diverged")
 
 
-def _is_approximation(posterior: xr.Dataset, idata: Any, stats: xr.Dataset | None) -> bool:
-    return any(get_group(idata, name) is not None for name in _APPROXIMATION_GROUPS)
+def _is_approximation(fit: "Fit", idata: Any, stats: xr.Dataset | None) -> bool:
+    """Whether the trace bears the marks of pymc-extras' Laplace or Pathfinder, or of `pm.fit`."""
+    attrs = fit.posterior.attrs
+    if "sampling_time" in attrs or (stats is not None and {"diverging", "beta"} & {*stats}):
+        return False
+    if any(get_group(idata, name) is not None for name in _APPROXIMATION_GROUPS):
+        return True
+    # The draws of `pm.fit` are one chain, converted by PyMC, with nothing said about a sampler.
+    converted = attrs.get("inference_library") == "pymc" and fit.n_chains == 1
+    return converted and not stats and bool(get_group(idata, "observed_data"))

@@ -7,11 +7,11 @@ import pymc as pm
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_sensitivity.graph.stabilize import stabilize
-from pymc_sensitivity.graph.walk import as_plain, lower_dims, placeholder, rebuild
+from pymc_sensitivity.graph.walk import as_plain, is_random, lower_dims, placeholder, rebuild
 
 
 def observed_values(model: pm.Model) -> dict[Variable, Variable]:
@@ -34,10 +34,8 @@ def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, 
     for variable in wanted:
         if variable not in values:
             [terms[variable]] = rebuild([variable], values)
-        elif isinstance(op := variable.owner.op, RandomVariable):
-            # Ten times faster than PyMC's general route, which first rewrites the whole graph.
-            inputs = rebuild(variable.owner.inputs, values)
-            terms[variable] = _logprob(op, (values[variable],), *inputs)
+        elif (term := _direct_term(variable, values)) is not None:
+            terms[variable] = term
         else:
             derived = derived or _derived_terms(values)
             terms[variable] = derived[variable]
@@ -54,6 +52,19 @@ def log_jacobians(model: pm.Model) -> dict[str, TensorVariable]:
             unconstrained = transform.forward(rv, *rv.owner.inputs)
             jacobians[rv.name] = as_plain(transform.log_jac_det(unconstrained, *rv.owner.inputs))
     return jacobians
+
+
+def _direct_term(rv: Variable, values: dict[Variable, Variable]) -> Variable | None:
+    """Ten times faster than PyMC's general route, which first rewrites the whole graph."""
+    node = rv.owner
+    if sum(output in values for output in node.outputs) > 1:  # Data and their imputed part.
+        return None
+    try:
+        term = _logprob(node.op, (values[rv],), *rebuild(node.inputs, values))
+    except Exception:  # Some densities rely on that rewriting, to fold their constants say.
+        return None
+    is_clean = isinstance(term, Variable) and not any(map(is_random, ancestors([term])))
+    return term if is_clean else None
 
 
 def _derived_terms(values: dict[Variable, Variable]) -> dict[Variable, Variable]:

@@ -36,6 +36,8 @@ class Source:
     at: Callable[[Fit, Ints], NDArray[Any]]
     #: Whether the model says that it takes whole numbers.
     discrete: bool = False
+    #: Its expression in the model, if it has one.
+    expr: Variable | None = None
 
 
 def named_source(fit: Fit, name: str) -> Source:
@@ -53,7 +55,7 @@ def named_source(fit: Fit, name: str) -> Source:
         _refuse_lacking(fit, name, expr)
         read = partial(fit.columns, expr)
     discrete = not variable.type.dtype.startswith("float")
-    return Source(name, fit.axes(name), read, partial(_expression_at, expr), discrete)
+    return Source(name, fit.axes(name), read, partial(_expression_at, expr), discrete, expr)
 
 
 def derived_source(fit: Fit, name: str, value: Any) -> Source:
@@ -90,7 +92,7 @@ def _expression_source(fit: Fit, name: str, expr: Variable) -> Source:
     _refuse_lacking(fit, name, expr)
     shape = fit.evaluate([expr], slice(1))[0].shape[1:]
     axes = _expression_axes(fit, name, expr, shape)
-    return Source(name, axes, partial(fit.columns, expr), partial(_expression_at, expr))
+    return Source(name, axes, partial(fit.columns, expr), partial(_expression_at, expr), expr=expr)
 
 
 def _expression_axes(fit: Fit, name: str, expr: Variable, shape: tuple[int, ...]) -> Axes:

@@ -143,7 +143,7 @@ class Fit:
         return not self.lacking(expr)
 
     def with_values(self, values: Mapping[str, ArrayLike], rows: Selection) -> "Fit":
-        """A one-chain Fit of some rows, with some free variables replaced."""
+        """A one-chain Fit of some rows, with some free variables (or `pm.Data`) replaced."""
         chosen = positions(rows, self.n_rows)
         new = {self.model.named_vars[name]: np.asarray(value) for name, value in values.items()}
         stored: dict[Variable, Draws] = {
@@ -172,6 +172,7 @@ class Fit:
     def _cuts(self) -> list[Variable]:
         """Where evaluation stops: the free variables, and Deterministics it cannot recompute."""
         free = [v for v in self.model.free_RVs if v.name not in self.missing]
+        free += [v for v in self.model.data_vars if v in self.stored]
         if not self.missing:
             return free
         lost = {self.model.named_vars[name] for name in self.missing}
@@ -269,20 +270,34 @@ def bind(idata: Any, model: Any = None) -> Fit:
     """Join a trace to its model, or say why they do not belong together."""
     inner, posterior = resolve_model(model), _posterior(idata)
     fit = Fit(inner, posterior, posterior.sizes["chain"], posterior.sizes["draw"])
-    checks.refuse_changed_data(idata, inner)
+    if (change := checks.data_change(idata, inner)) is None:
+        _join(fit, idata, model)
+        return fit
+    # Predictions can overwrite a trace's record of its data, so the density has the last word.
+    try:
+        confirmed = _join(fit, idata, model)
+    except SensitivityError:
+        confirmed = False
+    if not confirmed:
+        raise ModelMismatchError(change)
+    return fit
+
+
+def _join(fit: Fit, idata: Any, model: Any) -> bool:
+    """Fill in a Fit, and tell whether the sampler's own log-density confirms the match."""
+    inner, posterior = fit.model, fit.posterior
     _store(fit)
+    recover(fit)
     if bambi.is_bambi_model(model):
         _centre_intercepts(fit, bambi.intercept_shifts(model))
     else:
         bambi.refuse_hidden_centring(inner, posterior)
-    recover(fit)
     if len(fit.missing) == len(inner.free_RVs):
         raise ModelMismatchError(
             f"The trace holds {[str(name) for name in posterior.data_vars][:8]}, and none of the "
             f"model's free variables, {[v.name for v in inner.free_RVs][:8]}. {SAME_MODEL}"
         )
-    checks.check_draws(fit, idata)
-    return fit
+    return checks.check_draws(fit, idata)
 
 
 def _posterior(idata: Any) -> xr.Dataset:
@@ -320,11 +335,16 @@ def _centre_intercepts(fit: Fit, shifts: dict[Variable, Variable]) -> None:
     centred = {}
     for intercept, shift in shifts.items():
         fit.notes[intercept.name] = bambi.INTERCEPT_NOTE
-        if intercept in fit.stored and all(v in fit.stored for v in sources([shift]) if v.owner):
+        if not isinstance(fit.stored.get(intercept), TraceDraws):
+            continue
+        if fit.can_evaluate(shift):
             centred[intercept.name] = fit.read(intercept) + fit.evaluate([shift])[0]
-        elif fit.stored.pop(intercept, None):
+        else:
+            del fit.stored[intercept]
             fit.missing[intercept.name] = "the trace lacks a slope that its centring needs"
-    if centred and (bambi.is_bambi_trace(fit.posterior) or checks.fits_better(fit, centred)):
+    # A trace that has lost its attributes may be Bambi's, or PyMC's of the inner model.
+    is_bambis = bambi.is_bambi_trace(fit.posterior) or fit.missing
+    if centred and (is_bambis or checks.fits_better(fit, centred)):
         for name, values in centred.items():
             intercept = fit.model[name]
             fit.stored[intercept] = ArrayDraws(values)

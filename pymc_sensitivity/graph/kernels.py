@@ -44,7 +44,7 @@ def _pad(x: Any, ndim: int) -> Any:
 
 
 def _axes(axis: Any, x: Any) -> tuple[int, ...]:
-    axes = range(x.ndim - 1) if axis is None else np.atleast_1d(axis)
+    axes = range(x.ndim - 1) if axis is None or x.ndim == 1 else np.atleast_1d(axis)
     return tuple(int(a) % (x.ndim - 1) + 1 for a in axes)
 
 

@@ -72,6 +72,15 @@ class Quantities:
                 self._recomputable = (np.abs(again - known) <= slack).all(axis=0)
         return self._recomputable
 
+    def reads(self, data: Variable) -> Bools:
+        """Which quantities may be computed from a `pm.Data`, given the free variables."""
+        model = self._fit.model
+        found = [
+            data in sources(model.deterministics if s.expr is None else [s.expr], model.free_RVs)
+            for s, _ in self._chosen
+        ]
+        return np.repeat(found, [len(flat) for _, flat in self._chosen])
+
     def _recompute(self, moved: Fit) -> Floats:
         return np.concatenate([source.at(moved, flat) for source, flat in self._chosen], axis=1)
 

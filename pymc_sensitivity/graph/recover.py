@@ -72,14 +72,16 @@ def _from_unconstrained(fit: "Fit", target: Variable) -> Variable | None:
 def _restore_zero_sums(fit: "Fit") -> None:
     """Single precision breaks a zero sum by more than PyMC's density allows."""
     for variable in fit.model.free_RVs:
-        draws, transform = fit.stored.get(variable), fit.model.rvs_to_transforms.get(variable)
-        if not isinstance(draws, TraceDraws) or draws.variable.dtype != "float32":
+        axes = getattr(fit.model.rvs_to_transforms.get(variable), "zerosum_axes", None)
+        if axes is None or variable not in fit.stored or has_dims(variable):
             continue
-        if hasattr(transform, "zerosum_axes") and not has_dims(variable):
-            plain, _ = placeholder(variable)
-            expr = plain
-            for axis in transform.zerosum_axes:
-                expr = expr - expr.mean(axis, keepdims=True)
-            fit.stored[plain] = fit.stored.pop(variable)
-            if not _adopt(fit, variable, expr):
-                fit.stored[variable] = draws
+        some = fit.read(variable, slice(8))
+        error = max(np.abs(some.mean(axis, dtype=float)).max() for axis in axes)
+        if not 1e-11 < error < 1e-5 * np.abs(some).max():
+            continue
+        expr = plain = placeholder(variable)[0]
+        for axis in axes:
+            expr = expr - expr.mean(axis, keepdims=True)
+        fit.stored[plain] = fit.stored.pop(variable)
+        if not _adopt(fit, variable, expr):
+            fit.stored[variable] = fit.stored[plain]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
@@ -46,7 +47,11 @@ def rebuild(
 def is_random(variable: Variable) -> bool:
     """Whether a variable is the direct result of a random draw."""
     node = variable.owner
-    return node is not None and any(isinstance(i.type, RandomType) for i in node.inputs)
+    if node is None:
+        return False
+    # A random walk or a censored variable leaves the generator to the distributions inside it.
+    compound = isinstance(node.op, SymbolicRandomVariable)
+    return compound or any(isinstance(i.type, RandomType) for i in node.inputs)
 
 
 def sources(outputs: Iterable[Variable], stop: Collection[Variable] = ()) -> list[Variable]:
