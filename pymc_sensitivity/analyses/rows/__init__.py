@@ -1,0 +1,1 @@
+"""The rows of the `sensitivity` group: which there are, and how each is estimated."""

@@ -1,0 +1,115 @@
+"""Variance reduction from the gradient of the log-posterior.
+
+For any smooth vector field v, the Stein term `div v + v · grad log π` has posterior mean zero. Such
+terms are used twice. Each quantity g is regressed on those of affine fields, g = -Stein(v) + r, so
+that Cov(g, B) = E[v · grad B] + Cov(r, B) by parts. Each coefficient is then the blend of that
+estimate and the plain one which varies least, and both are regressed on the same terms again.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.numerics.batches import Batches
+
+# With fewer draws than this for each regressor, the fit flatters itself.
+DRAWS_PER_TERM = 16
+
+
+@dataclass(frozen=True)
+class SteinTerms:
+    """The regressors, and the standardised coordinates that they were made from."""
+
+    position: Floats
+    sd: Floats
+    terms: Floats
+    #: The coordinates (l, m) of each term that is linear in the position.
+    pairs: Floats
+
+    @classmethod
+    def of(cls, coordinates: Floats, gradient: Floats) -> Self:
+        n, d = coordinates.shape
+        sd = coordinates.std(axis=0)
+        x, slope = (coordinates - coordinates.mean(axis=0)) / sd, gradient * sd
+        if d * (d + 3) // 2 * DRAWS_PER_TERM <= n:
+            first, second = np.triu_indices(d)
+        else:
+            first = second = np.arange(d)
+        linear = x[:, first] * slope[:, second] + x[:, second] * slope[:, first]
+        terms = np.hstack([slope, linear + 2 * (first == second)])
+        return cls(x, sd, terms, np.stack([first, second]))
+
+    def discrepancy(self, batches: Batches) -> tuple[float, float]:
+        """How far the terms' means are from zero, at worst: in errors, and then in their sds."""
+        means = batches.sums(self.terms) / batches.sizes[:, None]
+        offset = np.abs(means.mean(axis=0))
+        errors = offset / np.sqrt(means.var(axis=0, ddof=1) / len(batches))
+        worst = errors.argmax()
+        return float(errors[worst]), float(offset[worst] / self.terms[:, worst].std())
+
+
+class ControlVariates:
+    """Coefficients with less noise, for functions of the coordinates."""
+
+    def __init__(self, stein: SteinTerms, columns: Floats, batches: Batches) -> None:
+        self.stein, self.columns, self.batches = stein, columns, batches
+        n, n_terms = stein.terms.shape
+        centred = stein.terms - stein.terms.mean(axis=0)
+        regress = np.linalg.pinv(centred.T @ centred, rcond=1e-10, hermitian=True) @ centred.T
+        self.slopes = regress @ columns
+        self.explained = stein.terms @ self.slopes
+        plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
+        #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
+        self.averages = plain - (plain @ stein.terms) @ regress
+        # The regressions and the blend are fitted to the same draws that measure the error.
+        self.optimism = np.sqrt(len(batches) / (len(batches) - 3)) / (1 - n_terms / n)
+
+    def field(self, coordinate: int) -> Floats:
+        """(draw, column): the component of v along one coordinate."""
+        first, second = self.stein.pairs
+        d = len(self.stein.sd)
+        linear = np.zeros((d, self.slopes.shape[1]))
+        for own, other in ((first, second), (second, first)):
+            linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
+        return -(self.slopes[coordinate] + self.stein.position @ linear) * self.stein.sd[coordinate]
+
+    def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
+        """(batch, term, column) from (term, draw) features and their slopes along coordinates.
+
+        With no slopes, the features may be any functions of the draws.
+        """
+        fields = {coordinate: self.field(coordinate) for coordinate in slopes}
+        shape = (len(self.batches), len(features), self.columns.shape[1])
+        plain, direct, by_parts = np.empty(shape), np.empty(shape), np.zeros(shape)
+        means = features.mean(axis=1)
+        for term, feature in enumerate(features - means[:, None]):
+            products = feature[:, None] * self.columns
+            plain[:, term] = np.add.reduceat(products, self.batches.edges[:-1])
+            direct[:, term] = self.averages @ products
+            if slopes:
+                zero_mean = sum(fields[c] * slope[term][:, None] for c, slope in slopes.items())
+                by_parts[:, term] = self.averages @ (zero_mean - feature[:, None] * self.explained)
+        plain /= self.batches.sizes[:, None, None]
+        wobble = by_parts - by_parts.mean(axis=0)
+        blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
+        sharp = direct + np.clip(blend, 0, 1) * by_parts
+        sharp += (sharp - sharp.mean(axis=0)) * (self.optimism - 1)
+
+        noise = plain.var(axis=0).sum(axis=0)
+        moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0) * len(self.batches)
+        # A move far beyond the plain estimate's error means that integrating by parts has failed.
+        helps = (sharp.var(axis=0).sum(axis=0) < noise) & (moved < 16 * noise)
+        chosen = np.where(helps, sharp, plain)
+        chosen[..., 0] += means
+        return chosen
+
+
+def is_smooth(log_density: Floats, slope: Floats) -> bool:
+    """Whether a log-density has no jump or wall along (line, step) paths with these slopes."""
+    if not (np.isfinite(log_density).all() and np.isfinite(slope).all()):
+        return False
+    # Between two points, a smooth or kinked function rises by about a slope at one of them.
+    mismatch = np.abs(np.diff(log_density) - (slope[:, 1:] + slope[:, :-1]) / 2)
+    return bool(np.all(mismatch < 0.01 + np.abs(np.diff(slope))))

@@ -1,0 +1,161 @@
+"""The adaptive series estimator: ever finer bases on the cells of one row.
+
+It serves pooled and constrained rows, and any row for which Hermite functions are too coarse. A
+function of the score is a vector over cells, times the root of their prior mass, so that the prior's
+inner product is the ordinary one.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from pymc_sensitivity.numerics.arrays import Bools, Floats
+from pymc_sensitivity.numerics.cells import INNER_CELLS, Cells
+from pymc_sensitivity.numerics.constraints import Correction
+from pymc_sensitivity.numerics.expansion import (
+    CURVE_POINTS,
+    Energy,
+    Estimates,
+    curves,
+    rests_on_tail,
+)
+from pymc_sensitivity.numerics.hermite import PAIRS, HermiteBasis
+from pymc_sensitivity.numerics.spread import Spread
+
+#: Intervals of the cubic splines on the rungs between Hermite functions and single cells.
+SPLINE_INTERVALS = (24, 96)
+#: A rung is climbed when it adds this share of the squared norm, beyond Monte Carlo error.
+WORTHWHILE = 0.003
+#: A row is unresolved when halving the cells still adds this share.
+UNRESOLVED = 0.1
+
+#: From (cell, term) functions of the score to better (batch, term, column) coefficients of them.
+Sharpen = Callable[[Floats], Floats]
+
+
+def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None) -> Floats:
+    """Turn (batch, cell, column) covariances with the cells' indicators into coefficients."""
+    coefficients = means / np.sqrt(cells.mass)[:, None]
+    if correction is not None:
+        coefficients[..., 1:] = correction.apply(coefficients[..., 1:])
+    return np.asarray(coefficients)
+
+
+def needs_ladder(fine: Floats, cells: Cells, spread: Spread) -> bool:
+    """Whether the cells hold energy that Hermite functions miss, as they would a comb."""
+    basis = _hermite_functions(cells, spread)
+    smooth = basis.T @ fine
+    rest = Energy.of(fine - basis @ smooth)
+    return bool(rest.exceeds(WORTHWHILE * Energy.of(smooth).value).any())
+
+
+def ladder_estimates(
+    fine: Floats,
+    cells: Cells,
+    spread: Spread,
+    correction: Correction | None = None,
+    sharpen: Sharpen | None = None,
+) -> Estimates:
+    """Climb, for each column of the (batch, cell, column) coefficients, as far as it gains."""
+    root_mass = np.sqrt(cells.mass)[:, None]
+    base, rungs = _nested_bases(cells, spread, correction)
+    basis = np.hstack([*base, *rungs])
+    coefficients = basis.T @ fine
+    rest = fine - basis @ coefficients
+    if sharpen is not None:
+        smooth = np.hstack([*base, rungs[0]])
+        sharp = sharpen(smooth / root_mass)
+        if correction is not None:
+            sharp[..., 1:] = sharpen(correction.transpose(smooth) / root_mass)[..., 1:]
+        coefficients[:, : smooth.shape[1]] = sharp
+
+    sizes = [block.shape[1] for block in (*base, *rungs)]
+    blocks = [Energy.of(c) for c in np.split(coefficients, np.cumsum(sizes)[:-1], axis=1)]
+    blocks.append(Energy.of(rest))
+    used = _climb(blocks, len(base))
+    energy = reduce(add, (block.where(keep) for block, keep in zip(blocks, used, strict=True)))
+    # The energy of a jump falls fourfold from rung to rung; that of anything smoother, faster.
+    top = used.sum(axis=0) - 1
+    left_over = np.choose(top, [np.maximum(block.value, 0) for block in blocks]) / 3
+    norm, norm_mcse = energy.root(left_over)
+
+    shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
+    weights = np.repeat(shrinkage, [*sizes, len(cells)], axis=0)
+    low, high = spread.curve_range[:, 0]
+    points = cells.points(low, high, CURVE_POINTS)
+    # Single cells are too noisy to draw, so a curve takes their averages around each point.
+    at_points = np.vstack(
+        [basis.T @ _interpolation(cells, points), _box_averages(cells, points) * root_mass]
+    )
+    frame = np.concatenate([coefficients, rest], axis=1)
+    curve, curve_mcse = curves(frame[..., None], weights[..., None], at_points[None])
+
+    shrunk = frame.mean(axis=0) * np.nan_to_num(weights)
+    squares = (basis @ shrunk[: basis.shape[1]] + shrunk[basis.shape[1] :]) ** 2
+    beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
+    in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
+    unresolved = Energy.of(cells.contrasts(fine)).exceeds(UNRESOLVED * energy.value)
+    fields = (norm, norm_mcse, in_tail, unresolved | unresolved[0], points)
+    return Estimates(*(field[None] for field in fields), curve, curve_mcse)
+
+
+def _climb(blocks: list[Energy], n_base: int) -> Bools:
+    """(block, column): the base, and every rung up to the highest that gains."""
+    so_far = np.cumsum([block.value for block in blocks], axis=0)
+    gains = [
+        block.exceeds(WORTHWHILE * total, errors=2.5) | (position < n_base)
+        for position, (block, total) in enumerate(zip(blocks, so_far, strict=True))
+    ]
+    return np.logical_or.accumulate(gains[::-1])[::-1]
+
+
+def _hermite_functions(cells: Cells, spread: Spread) -> Floats:
+    values = HermiteBasis.matching(spread)(cells.middles[:, None])[..., 0].T
+    return np.linalg.qr(np.nan_to_num(values * np.sqrt(cells.mass)[:, None], posinf=0, neginf=0))[0]
+
+
+def _nested_bases(
+    cells: Cells, spread: Spread, correction: Correction | None
+) -> tuple[list[Floats], list[Floats]]:
+    """Mutually orthonormal blocks: those always used, and the rungs."""
+    root_mass = np.sqrt(cells.mass)[:, None]
+    hermite = _hermite_functions(cells, spread)
+    # A constraint's own functions have jumps and long tails, and their coefficients can be huge.
+    base = [] if correction is None else [np.hstack([correction.directions, correction.summaries])]
+    base += [root_mass, *(hermite[:, terms] for terms in PAIRS)]
+    inner = cells.inner_edges
+    clamped = np.clip(cells.middles, inner[0], inner[-1])
+    rungs = [
+        BSpline.design_matrix(
+            clamped, np.pad(inner[:: INNER_CELLS // intervals], 3, "edge"), 3
+        ).toarray()
+        * root_mass
+        for intervals in SPLINE_INTERVALS
+    ]
+    done = np.empty((len(cells), 0))
+    blocks = []
+    for functions in (*base, *rungs):
+        new = functions / np.maximum(np.linalg.norm(functions, axis=0), 1e-300)
+        new -= done @ (done.T @ new)
+        sizes, axes = np.linalg.eigh(new.T @ new)
+        kept = sizes > 1e-6
+        blocks.append(new @ (axes[:, kept] / np.sqrt(sizes[kept])))
+        done = np.hstack([done, blocks[-1]])
+    return blocks[: len(base)], blocks[len(base) :]
+
+
+def _interpolation(cells: Cells, points: Floats) -> Floats:
+    """(cell, point) weights that read a function off at the points."""
+    position = np.interp(points, cells.middles, np.arange(len(cells)))
+    hats = np.maximum(1 - np.abs(np.arange(len(cells))[:, None] - position), 0)
+    return np.asarray(hats / np.sqrt(cells.mass)[:, None])
+
+
+def _box_averages(cells: Cells, points: Floats) -> Floats:
+    nearest = np.searchsorted((points[1:] + points[:-1]) / 2, cells.middles)
+    member = nearest[:, None] == np.arange(len(points))
+    member[(cells.middles < points[0]) | (cells.middles > points[-1])] = False
+    return np.asarray(member / np.maximum(cells.mass @ member, np.finfo(float).tiny))
