@@ -30,8 +30,10 @@ _QUARTILE = float(ndtri(0.75))
 _CONCENTRATED = 1.0
 # Degrees of freedom and scale of a Student-t: with the quartiles of N(0, 1), and nearest to it.
 _FIXED_TAILS = (3.0, 0.8818)
-_FAMILY_TAILS = (6.0, 0.8753)
-_FAMILY_SKEW = 0.1
+_FAMILY_TAILS = (8.0, 0.9009)
+# A family's edits are mild: chance alone moves a correct family's results by a share of an sd
+# however many groups it has, while the shift of a wrong one grows with their number.
+_FAMILY_SKEW = 0.07
 _TABLE_REACH, _TABLE_STEPS = 16, 512
 
 

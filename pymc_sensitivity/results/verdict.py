@@ -80,7 +80,9 @@ def _weigh(
     open_ = (assumed > 1) | (assumed + 2 * error > _RULED_OUT)
     sensitive, undecided = beyond.any(axis=0), open_.any(axis=0)
     deciding = np.where(sensitive, beyond, open_ | ~undecided)
-    at = np.where(deciding, np.fmax(size, -1), -1).argmax(axis=0)
+    # An exact shift explains more than a somewhat larger extrapolated one.
+    telling = np.where(sensitive, size / margin, size)
+    at = np.where(deciding, np.fmax(telling, -1), -1).argmax(axis=0)
     reach = np.take_along_axis(size, at[None], axis=0)[0]
     code = np.select([sensitive, undecided | np.isnan(reach)], [SENSITIVE, UNRELIABLE], ROBUST)
     return code, reach, at
