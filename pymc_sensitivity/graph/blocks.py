@@ -91,6 +91,8 @@ class PriorBlock:
     simulated_draws: int | None = None
     #: The simulated marginal again, with each of several equal groups of prior draws left out.
     replicates: tuple[Marginal, ...] = ()
+    #: Beyond this absolute score a simulated marginal is extrapolated, not estimated.
+    simulated_reach: float | None = None
     note: str = ""
 
 

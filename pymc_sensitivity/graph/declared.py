@@ -1,9 +1,11 @@
 """Find the variables whose declared density is not their marginal prior."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.mixture import MixtureTransformWarning
 from pymc.distributions.transforms import _default_transform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
@@ -11,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.flow import distribution_inputs, kind
-from pymc_sensitivity.graph.walk import sources
+from pymc_sensitivity.graph.walk import op_name, sources
 from pymc_sensitivity.numerics.arrays import Floats
 
 _LINE = (np.array(-np.inf), np.array(np.inf))
@@ -120,11 +122,11 @@ def narrowing(transform: Any, dist: TensorVariable, support: Any) -> str:
 
 
 def _is_default(transform: Any, dist: TensorVariable) -> bool:
-    while kind(dist.owner) == "DimShuffle" and type(dist.owner.op).__name__ == "DimShuffle":
+    while op_name(dist) == "DimShuffle":
         dist = dist.owner.inputs[0]
-    if isinstance(dist.owner.op, pm.Mixture):  # Asking for its default may warn.
-        return False
-    default = _default_transform(dist.owner.op, dist)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MixtureTransformWarning)
+        default = _default_transform(dist.owner.op, dist)
     if type(transform).__name__ not in _INTERVALS:
         return type(transform).__name__ == type(default).__name__
     codes = [getattr(getattr(t, "args_fn", None), "__code__", None) for t in (transform, default)]

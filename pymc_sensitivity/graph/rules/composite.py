@@ -12,6 +12,7 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pymc_sensitivity.graph.compat import inner_graph
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.rules.continuous import truncated
 from pymc_sensitivity.graph.rules.law import Law, NoRule, Scope, rearranged, scaled
@@ -63,9 +64,9 @@ def is_custom(dist: TensorVariable) -> bool:
 
 def inlined(dist: TensorVariable) -> TensorVariable:
     """The graph inside a symbolic distribution, on its actual parameters."""
-    op = dist.owner.op
-    inputs = dict(zip(op.inner_inputs, dist.owner.inputs, strict=True))
-    return rebuild([op.inner_outputs[dist.index]], inputs)[0]  # type: ignore[return-value]
+    graph = inner_graph(dist.owner.op)
+    inputs = dict(zip(graph.inputs, dist.owner.inputs, strict=True))
+    return rebuild([graph.outputs[dist.index]], inputs)[0]  # type: ignore[return-value]
 
 
 def _transposed(dist: TensorVariable, scope: Scope) -> Law:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorType, TensorVariable
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.rules.law import Scope, parameters
@@ -44,9 +45,14 @@ def describe(dist: TensorVariable, scope: Scope) -> str:
         *inputs, lower, upper = dist.owner.inputs
         name, shown = "Truncated", [op.base_rv_op.make_node(*inputs).default_output(), lower, upper]
     else:
-        shown = parameters(dist) if hasattr(op, "dist_params") else dist.owner.inputs
+        has_signature = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+        shown = parameters(dist) if has_signature else dist.owner.inputs
         shown = [tensor for tensor in shown if isinstance(tensor.type, TensorType)]
     shown = shown[_HIDDEN.get(name, slice(None))]
+    if name == "AsymmetricLaplace":
+        shown = [*shown[1:], shown[0]]
+    if name == "SkewNormal":
+        shown = [shown[-1], *shown[:-1]]
     if name in _RATE_LAST:
         shown[-1] = _reciprocal(shown[-1])
     return f"{name}({', '.join(_parameter(tensor, scope) for tensor in shown)})"

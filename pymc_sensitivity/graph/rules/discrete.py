@@ -9,7 +9,11 @@ import pytensor.tensor as pt
 
 from pymc_sensitivity.graph.rules.continuous import named
 from pymc_sensitivity.graph.rules.law import Law, Table, real, scaled
-from pymc_sensitivity.numerics.marginals.discrete import Floored, PointMass, Tabulated
+from pymc_sensitivity.numerics.marginals.discrete import Floored, PointMass, Summed, Tabulated
+
+
+def beta_binomial(n: Any, alpha: Any, beta: Any) -> Law:
+    return Summed("betabinom", (n, alpha, beta))
 
 
 def _categorical(p: Any) -> Law:
@@ -23,7 +27,7 @@ def _discrete_weibull(q: Any, beta: Any) -> Law:
 
 LAWS: dict[Any, Callable[..., Law]] = {
     pm.Bernoulli: lambda p: _categorical(pt.stack([1 - real(p), real(p)], axis=-1)),
-    pm.BetaBinomial: lambda n, alpha, beta: named("betabinom", n, alpha, beta),
+    pm.BetaBinomial: beta_binomial,
     pm.Binomial: lambda n, p: named("binom", n, p),
     pm.Categorical: _categorical,
     pm.DiracDelta: lambda point: PointMass(point, discrete=np.dtype(point.dtype).kind != "f"),

@@ -115,17 +115,23 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
         subject = replace(subject, dist=inner)
     if rule := _look_up(RULES, subject.dist):
         return list(rule(subject))
-    univariate = _support_axes(dist) == 0
+    if (law := univariate_law(subject, transform)) is not None:
+        return [block_of(subject, law, independent=True)]
+    return [block_of(subject, subject.scope.law(dist), independent=False)]
+
+
+def univariate_law(subject: Subject, transform: Any) -> Law | None:
+    """The law of a variable whose elements are independent given its parents; else None."""
+    if _support_axes(subject.dist):
+        return None
     try:
-        law = subject.scope.law(dist)
+        return subject.scope.law(subject.dist)
     except NoRule:
-        if not univariate:
-            raise
-        bounds = transform_range(transform, dist)
-        if bounds is None or any(np.ptp(np.nan_to_num(edge)) for edge in bounds):
-            raise Declined("it has only a density, on a support that is not one interval") from None
-        law = law_from_density(subject, (np.array(bounds[0].flat[0]), np.array(bounds[1].flat[0])))
-    return [block_of(subject, law, independent=univariate)]
+        bounds = transform_range(transform, subject.dist)
+    if bounds is None or any(np.unique(edge).size > 1 for edge in bounds):
+        raise Declined("it has only a density, on a support that is not one fixed interval")
+    lower, upper = (np.array(edge.flat[0], float) for edge in bounds)
+    return law_from_density(subject, (lower, upper))
 
 
 def support_of(subject: Subject) -> tuple[Floats, Floats] | None:
@@ -159,7 +165,7 @@ def _transposed(subject: Subject, transform: Any) -> list[PriorBlock | NotAssess
 def _support_axes(dist: Any) -> int:
     while op_name(dist) == "DimShuffle":
         dist = dist.owner.inputs[0]
-    return int(getattr(dist.owner.op, "ndim_supp", 0))
+    return int(getattr(dist.owner.op, "ndim_supp", 0) or 0)
 
 
 def _look_up(table: Mapping[Any, T], dist: TensorVariable) -> T | None:

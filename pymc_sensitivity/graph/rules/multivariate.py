@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from pymc_sensitivity.graph.blocks import Form, Noise, Pool, PriorBlock
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.rules.continuous import IMPROPER, NORMAL, named
+from pymc_sensitivity.graph.rules.discrete import beta_binomial
 from pymc_sensitivity.graph.rules.law import (
     Declined,
     Law,
@@ -271,7 +272,7 @@ def _multinomial_law(dist: TensorVariable, _scope: Scope) -> Law:
 
 def _dirichlet_multinomial_law(dist: TensorVariable, _scope: Scope) -> Law:
     n, concentration = parameters(dist)
-    return named("betabinom", n[..., None], *_own_and_rest(concentration))
+    return beta_binomial(n[..., None], *_own_and_rest(concentration))
 
 
 LAWS: dict[Any, Callable[[TensorVariable, Scope], Law]] = {

@@ -131,7 +131,7 @@ class Folded(FromTails):
             flat = self.logpdf(np.zeros(())) + np.log(z)
         return np.where(z < 1e-5, flat, log_complement(above)), above
 
-    def value(self, score: Floats) -> Floats:
+    def quantile(self, score: Floats) -> Floats:
         above = log_ndtr(-score) - np.log(2)
         flat = np.exp(log_ndtr(score) - self.logpdf(np.zeros(())))
         return np.where(flat < 1e-5, flat, self.base.value(score_of_tails(0 * above, above)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.marginal import Marginal
-from pymc_sensitivity.numerics.marginals.named import shared_if_equal
+from pymc_sensitivity.numerics.marginals.named import Named, shared_if_equal
 from pymc_sensitivity.numerics.marginals.tails import FromTails, Tails, log_between
 
 
@@ -90,3 +90,16 @@ class Tabulated(FromTails):
         if table[0].size == 1:
             return table.ravel()[row]
         return table[(row, *np.indices(table.shape[1:], sparse=True))]
+
+
+class Summed(Named):
+    """A SciPy distribution on 0 to n whose own CDF is summed afresh for every point."""
+
+    @cached_property
+    def _table(self) -> Tabulated:
+        ndim = max(1, *map(np.ndim, self.shapes))
+        values = np.arange(self.support[1].max() + 1).reshape(-1, *(1,) * ndim)
+        return Tabulated(self.logpdf(values))
+
+    def log_tails(self, z: Floats) -> Tails:
+        return self._table.log_tails(z)

@@ -13,7 +13,7 @@ from pymc_sensitivity.numerics.marginals.tails import FromTails, Tails, score_of
 #: The mesh ends where the square of a value would overflow, or a value would round to an edge.
 _REACH, _REACH_BESIDE_EDGE = 340.0, 34.0
 _VALUES_AT_ONCE = 400_000
-_GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(4)
+_GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,13 +133,17 @@ class _Mesh:
             drop = np.clip(np.abs(np.diff(logs)), 1e-9, 30)
             mass = np.maximum(logs[:, 1:], logs[:, :-1])
             mass = mass - mass.max(axis=1, keepdims=True)
-            below, above = _tails_at_nodes(mass + np.log(np.diff(nodes) * -np.expm1(-drop) / drop))
+            mass += np.log(np.diff(nodes) * -np.expm1(-drop) / drop)
+            below, above = _tails_at_nodes(mass)
             score = score_of_tails(below - below[:, -1:], above - below[:, -1:])
             spread = np.arcsinh(np.clip(score, -40, 40) / 4) / (2 * np.arcsinh(10)) + 0.5
+            # The score hardly moves on the flank of a mode that faces another.
+            steep = np.cumsum(drop * np.exp((mass - below[:, -1:]) / 4), axis=1)
+            steep = np.pad(steep / steep[:, -1:], ((0, 0), (1, 0)))
             # The outermost cells run to infinite score, so they always take a large share.
-            if attempt and np.diff(spread)[:, 4:-4].max() < 4 / len(even):
+            if attempt and np.diff(spread + steep / 2)[:, 4:-4].max() < 5 / len(even):
                 break
-            progress = 0.7 * spread + 0.3 * even
+            progress = 0.55 * spread + 0.2 * steep + 0.25 * even
             cell = _cell_of(progress, np.broadcast_to(even, nodes.shape))
             start, end = _pick(progress, cell), _pick(progress, cell + 1)
             fraction = np.clip((even - start) / (end - start), 0, 1)

@@ -16,6 +16,14 @@ from pymc_sensitivity.numerics.marginals.line import Line
 from pymc_sensitivity.numerics.marginals.tails import HUGE, TINY, FromTails, Tails
 
 _UNDERFLOW = -660.0
+#: SciPy solves for these one point at a time.
+_SLOW_QUANTILES = ("exponnorm", "invgauss")
+#: SciPy is slow with these, or takes their log after they have underflowed.
+_LOG_DENSITIES = {
+    "cauchy": lambda z: -2 * np.log(np.hypot(1, z)) - np.log(np.pi),
+    "laplace": lambda z: -np.abs(z) - np.log(2),
+    "moyal": lambda z: -0.5 * (z + np.exp(-z) + np.log(2 * np.pi)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +49,7 @@ class Named(FromTails):
     def logpdf(self, z: Floats) -> Floats:
         with _quietly():
             density = self._scipy.logpmf if self.discrete else self._scipy.logpdf
-            return np.asarray(density(z, *self.shapes))
+            return np.asarray(_LOG_DENSITIES.get(self.name, density)(z, *self.shapes))
 
     def log_tails(self, z: Floats) -> Tails:
         z = np.floor(z) if self.discrete else z
@@ -58,9 +66,9 @@ class Named(FromTails):
                     tail[far] = part._far_tail(point, outward)
         return tails
 
-    def value(self, score: Floats) -> Floats:
-        if self.discrete:
-            return super().value(score)
+    def quantile(self, score: Floats) -> Floats:
+        if self.name in _SLOW_QUANTILES:
+            return super().quantile(score)
         score = score + np.zeros(np.broadcast_shapes(*map(np.shape, self.shapes)))
         result = np.full(score.shape, np.nan)
         with _quietly():
@@ -70,7 +78,7 @@ class Named(FromTails):
         # Beyond this, several of SciPy's quantile functions lose their accuracy.
         if (far := (np.abs(score) > 6) & np.isfinite(score)).any():
             point, part = self._at(far, score)
-            result[far] = FromTails.value(part, point)
+            result[far] = FromTails.quantile(part, point)
         lowest = np.where(self.support[0] == 0, TINY, -HUGE)
         return np.where(np.isfinite(score), np.clip(result, lowest, HUGE), result)
 
@@ -81,7 +89,7 @@ class Named(FromTails):
     def _far_tail(self, z: Floats, outward: int) -> Floats:
         """A tail that underflows, in which the log-density is all but straight."""
         if self.discrete:
-            return self.logpdf(z + (outward > 0))
+            return np.where(np.isfinite(z), self.logpdf(z + (outward > 0)), -np.inf)
         line = Line(*self.support)
         t, step = line.forward(z), 1e-6
         here, inner = (

@@ -11,12 +11,13 @@ from scipy.special import log_ndtr, ndtri_exp
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal, normal_logpdf
 from pymc_sensitivity.numerics.marginals.line import Line
+from pymc_sensitivity.numerics.marginals.lookup import WORTH_A_TABLE, through_table
 
 Tails = tuple[Floats, Floats]
 
 #: Quantiles of very vague priors lie beyond any float, and are reported at these magnitudes.
 TINY, HUGE = 1e-300, 1e300
-_LINE_END = float(np.log(HUGE))
+_LINE_END = 700.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,31 @@ class FromTails(Parametrised):
     def score(self, z: Floats) -> Floats:
         if self.has_atoms:
             return score_within_step(self, z, np.array(0.5))
-        return score_of_tails(*self.log_tails(off_the_edges(z, *self.support)))
+        z = off_the_edges(z, *self.support)
+        if not self._wants_table(z):
+            return score_of_tails(*self.log_tails(z))
+        line = Line(*self.support)
+        t = line.forward(np.clip(z, *self.support))
+        return through_table(lambda t: score_of_tails(*self.log_tails(line.backward(t))), t)
 
     def value(self, score: Floats) -> Floats:
-        return _integer_quantile(self, score) if self.discrete else _quantile(self, score)
+        if self.discrete:
+            return _integer_quantile(self, score)
+        if not self._wants_table(score):
+            return self.quantile(score)
+        line = Line(*self.support)
+        return line.backward(through_table(lambda s: line.forward(self.quantile(s)), score))
+
+    def quantile(self, score: Floats) -> Floats:
+        """`value` of a continuous marginal, with no table. Override this with a closed form."""
+        return _quantile(self, score)
+
+    def _wants_table(self, points: Floats) -> bool:
+        def collapsed(field: Any) -> Any:
+            return None if isinstance(field, np.ndarray) and field.size > 1 else field
+
+        # One table serves only if no parameter varies, by element or by draw.
+        return np.size(points) >= WORTH_A_TABLE and map_parameters(self, collapsed) is self
 
 
 def off_the_edges(z: Floats, lower: Floats, upper: Floats) -> Floats:

@@ -1,0 +1,135 @@
+"""Priors that users define themselves, by a graph or by a log-density."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+from pymc_sensitivity.graph.blocks import NotAssessed
+from pymc_sensitivity.graph.fit import bind
+from pymc_sensitivity.graph.priors import prior_blocks
+from tests.graph.prior_cases import as_trace
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+LOG = pm.distributions.transforms.log
+
+
+def logistic_logp(value, mu, s):
+    return pm.logp(pm.Logistic.dist(mu, s), value)
+
+
+#: How x is declared given a positive `a`, and the same distribution in SciPy.
+CASES = {
+    "logp": (
+        lambda a, n: pm.CustomDist("x", 1.0, a, logp=logistic_logp, shape=n),
+        lambda a: stats.logistic(1, a),
+    ),
+    "logp that differs by element": (
+        lambda a, n: pm.CustomDist("x", np.arange(n), a, logp=logistic_logp),
+        lambda a: stats.logistic(np.arange(2), a),
+    ),
+    "unnormalised, on the transform's support": (
+        lambda a, n: pm.CustomDist(
+            "x", a, logp=lambda v, a: pt.log(v) - a * v, shape=n, default_transform=LOG
+        ),
+        lambda a: stats.gamma(2, scale=1 / a),
+    ),
+    "parent in a closure": (
+        lambda a, n: pm.CustomDist("x", logp=lambda v: -0.5 * (v - a) ** 2, shape=n),
+        lambda a: stats.norm(a),
+    ),
+    "discrete logp": (
+        lambda a, n: pm.CustomDist(
+            "x", a, logp=lambda v, a: pm.logp(pm.Poisson.dist(a), v), shape=n, dtype="int64"
+        ),
+        stats.poisson,
+    ),
+    "increasing graph": (
+        lambda a, n: pm.CustomDist(
+            "x", a, dist=lambda a, size: 2 + a * pt.exp(pm.Normal.dist(size=size)), shape=n
+        ),
+        lambda a: stats.lognorm(1, 2, a),
+    ),
+    "decreasing graph": (
+        lambda a, n: pm.CustomDist(
+            "x", a, dist=lambda a, size: -pm.Exponential.dist(a, size=size), shape=n
+        ),
+        lambda a: stats.weibull_max(1, scale=1 / a),
+    ),
+    "folded graph": (
+        lambda a, n: pm.CustomDist(
+            "x", a, dist=lambda a, size: pt.abs(pm.Normal.dist(a, size=size)), shape=n
+        ),
+        stats.foldnorm,
+    ),
+    "graph and logp": (
+        lambda a, n: pm.CustomDist(
+            "x",
+            0.0,
+            a,
+            dist=lambda mu, s, size: pm.Normal.dist(mu, s, size=size),
+            logp=logistic_logp,
+            shape=n,
+        ),
+        lambda a: stats.logistic(0, a),
+    ),
+}
+
+
+@pytest.mark.parametrize("random_parent", [False, True], ids=["fixed", "random"])
+@pytest.mark.parametrize("case", CASES)
+def test_scores_match_the_known_distribution(case, random_parent):
+    declare, known = CASES[case]
+    rng = np.random.default_rng(0)
+    a = rng.uniform(0.5, 2, (40, 1)) if random_parent else np.full((40, 1), 1.5)
+    with pm.Model() as model:
+        declare(pm.Uniform("a", 0.5, 2) if random_parent else pt.constant(1.5), 2)
+    x = known(a).rvs((40, 2), random_state=rng)
+    fit = bind(as_trace({"a": a[:, 0], "x": x}), model)
+    (block,) = prior_blocks(model, ["x"])
+    scores = block.elements.marginal.score(block.elements.draws(fit, slice(None)))
+    if x.dtype.kind == "i":
+        assert (known(a).cdf(x - 1) < stats.norm.cdf(scores)).all()
+        assert (stats.norm.cdf(scores) < known(a).cdf(x)).all()
+    else:
+        np.testing.assert_allclose(scores, stats.norm.ppf(known(a).cdf(x)), atol=2e-3)
+
+
+def test_the_edges_of_a_bare_density_are_found():
+    with pm.Model() as model:
+        pm.CustomDist("x", logp=lambda v: pm.logp(pm.Beta.dist(1, 3), (v - 2) / 3))
+        pm.CustomDist("y", logp=lambda v: pm.logp(pm.Gamma.dist(3, 1), v))
+        pm.CustomDist("z", logp=lambda v: pt.log(pt.exp(-(v**2))))
+    supports = [block.elements.marginal.support for block in prior_blocks(model)]
+    np.testing.assert_allclose(supports, [(2, 5), (0, np.inf), (-np.inf, np.inf)], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (dict(logp=pt.zeros_like), "does not integrate"),
+        (dict(logp=lambda v: -pt.log(v), default_transform=LOG), "does not integrate"),
+        (dict(logp=lambda v: -pt.sum(pt.diff(v) ** 2), shape=4), "one term for each element"),
+        (dict(logp=lambda v: -((v - v.mean()) ** 2) - v**2, shape=4), "one term for each element"),
+        (dict(random=lambda rng, size: rng.normal(size=size)), "no density"),
+    ],
+)
+def test_what_cannot_be_integrated_is_declined(arguments, reason):
+    with pm.Model() as model:
+        pm.CustomDist("x", **arguments)
+    (block,) = prior_blocks(model)
+    assert isinstance(block, NotAssessed)
+    assert reason in block.reason
+
+
+def test_a_multivariate_density_is_declined():
+    with pm.Model() as model:
+        pm.CustomDist("x", np.ones(3), logp=lambda v, m: -(v**2).sum(-1), signature="(n)->(n)")
+    assert "multivariate" in prior_blocks(model)[0].reason
+
+
+def test_an_improper_density_with_a_random_parent_is_declined():
+    with pm.Model() as model:
+        pm.CustomDist("x", pm.HalfNormal("a"), logp=lambda v, a: a * v)
+    assert "does not integrate" in prior_blocks(model)[1].reason
