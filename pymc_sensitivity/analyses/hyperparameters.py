@@ -226,7 +226,7 @@ class _Estimator:
         return np.where(reads, sums, 0)
 
     def _rests_on_one_draw(self, scores: Floats) -> Any:
-        """Whether one draw holds nearly all the variance of a product, so that its error is unknown."""
+        """Whether one draw holds nearly all the variance of a product, which hides its error."""
         left, right = (_unit(x) ** 2 for x in (scores - scores.mean(axis=0), self.centred))
         return (left.T**2 @ right**2) > 0.8 * (left.T @ right) ** 2
 

@@ -6,6 +6,7 @@ is then performed draw by draw.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -64,6 +65,10 @@ def _reduce(node: Apply, x: Any) -> Any:
 
 def _along_axis(function: Kernel) -> Kernel:
     return lambda node, x: function(x, axis=_axes(node.op.axis, x))
+
+
+def _logaddexp(node: Apply, *terms: Any) -> Any:
+    return reduce(np.logaddexp, (_pad(term, node.outputs[0].type.ndim + 1) for term in terms))
 
 
 def _cumulate(node: Apply, x: Any) -> Any:
@@ -260,7 +265,7 @@ KERNELS: dict[str, Kernel] = {
     "IfElse": _if_else,
     "IncSubtensor": _scatter,
     "Join": _join,
-    "LogAddExp": lambda node, *terms: np.logaddexp.reduce(np.broadcast_arrays(*terms)),
+    "LogAddExp": _logaddexp,
     "LogSoftmax": _along_axis(special.log_softmax),
     "LogSumExp": _along_axis(special.logsumexp),
     "MakeVector": _make_vector,

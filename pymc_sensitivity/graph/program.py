@@ -21,6 +21,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import DenseTensorType
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.graph.compat import inner_graph
 from pymc_sensitivity.graph.elementwise import scalar_function, working_dtype
 from pymc_sensitivity.graph.kernels import KERNELS, count_draws, one_draw, spread
 from pymc_sensitivity.graph.stabilize import stable_logarithm
@@ -189,8 +190,7 @@ def _step(node: Apply) -> Step:
 
 
 def _inner_program(op: Any) -> Program:
-    # PyTensor 3 keeps inner graphs frozen.
-    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    graph = inner_graph(op)
     return Program(graph.inputs, graph.outputs)
 
 
