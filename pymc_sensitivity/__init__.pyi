@@ -7,15 +7,16 @@ from .analyses.what_if import what_if as what_if
 from .attachment import attach as attach
 from .errors import SensitivityError as SensitivityError
 from .plots.asymptotic import plot_asymptotic as plot_asymptotic
-from .plots.levels import plot_levels as plot_levels
-from .plots.predictive import plot_predictive as plot_predictive
 from .plots.influence import plot_influence as plot_influence
+from .plots.levels import plot_levels as plot_levels
 from .plots.norms import plot_norms as plot_norms
+from .plots.predictive import plot_predictive as plot_predictive
 from .plots.what_if import plot_what_if as plot_what_if
+from .reporting.page import report as report
 from .results.summary import summary as summary
 
 __version__: str
 from .analyses.find_priors import find_priors as find_priors
 from .analyses.hyperparameters import hyperparameter_sensitivity as hyperparameter_sensitivity
-from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters
 from .numerics.constraints import Constraint as Constraint
+from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters

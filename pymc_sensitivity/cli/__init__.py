@@ -63,9 +63,9 @@ def _parser() -> argparse.ArgumentParser:
             "--filter-vars", choices=["like", "regex"], help="read --var-names as patterns"
         )
         subparser.add_argument("--prior-var-names", nargs="+", metavar="NAME", help="select priors")
-    for subparser, rows in ((summary, 20), (report, 40)):
+    for subparser in (summary, report):
         subparser.add_argument(
-            "--top", type=_count_or_all, default=rows, help=f"rows, or 'all' (default: {rows})"
+            "--top", type=_count_or_all, default=20, help="rows, or 'all' (default: 20)"
         )
     summary.add_argument("--csv", action="store_true", help="print every column, as CSV")
     attach.add_argument(

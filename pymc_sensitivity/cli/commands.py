@@ -33,13 +33,14 @@ def example(out: Path, draws: int) -> None:
     print("Derivative norms (Monte Carlo errors). A bare name is all its elements together,")
     print("and the row alpha holds the prior's quartiles.\n")
     print(_norm_table(group), end="\n\n")
-    print(pms.summary(idata, top=8), end="\n\n")
+    summary(group, csv=False, top=8)
+    print()
 
     with replacing(trace) as draft:
         idata.to_netcdf(str(draft), engine="h5netcdf")
     _draw_off_screen()
     figures = {
-        "influence.png": pms.plot_influence(group.sel(prior=_FIGURE_1_PRIORS)),
+        "influence.png": pms.plot_influence(group.sel(prior=_FIGURE_1_PRIORS), sharey=True),
         "norms.png": pms.plot_norms(idata),
         "norms_heatmap.png": pms.plot_norms(idata, kind="heatmap"),
     }
@@ -52,7 +53,7 @@ def example(out: Path, draws: int) -> None:
 def _norm_table(group: Any) -> str:
     norms, errors = (group[name].to_pandas() for name in ("norm", "norm_mcse"))
     flags = group["reliable"].to_pandas().map(lambda reliable: "" if reliable else " unreliable")
-    cells = norms.map("{:.3f}".format) + errors.map(" ({:.3f})".format) + flags
+    cells = norms.map("{:.4f}".format) + errors.map(" ({:.4f})".format) + flags
     return str(cells.rename_axis(index=None, columns=None).to_string())
 
 
@@ -62,7 +63,7 @@ def _draw_off_screen() -> None:
     matplotlib.use("agg")
 
 
-def summary(trace: Path, csv: bool, **options: Any) -> None:
+def summary(trace: Any, csv: bool, **options: Any) -> None:
     """Print which prior matters to which result in a saved trace."""
     import pandas as pd
 

@@ -12,7 +12,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.colors import Normalize, to_hex
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.numerics.arrays import Floats
@@ -61,8 +61,9 @@ class Matplotlib:
         ticks = getattr(target, f"{axis}axis")
         ticks.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         low, high = getattr(target, f"get_{axis}lim")()
-        if high > 20 * low:
-            ticks.set_minor_formatter(NullFormatter())
+        if high < 1000 * low:
+            ticks.set_major_locator(LogLocator(subs=(1, 3) if high > 30 * low else (1, 2, 5)))
+        ticks.set_minor_formatter(NullFormatter())
 
     def cells(self, target: Any, x: Floats, y: Floats, values: Floats, scale: ColorScale) -> Any:
         norm = Normalize(scale.low, scale.high)
@@ -164,7 +165,9 @@ class Bokeh(Matplotlib):
     def finish(
         self, figure: Any, targets: list[Any], keys: Mapping[str, Any], caption: str
     ) -> None:
-        from bokeh.models import Div, Legend, LegendItem, Plot
+        from bokeh.models import Plot
+        from bokeh.models.annotations.legends import Legend, LegendItem
+        from bokeh.models.widgets.markups import Div
 
         rows = [row for _, row, *_ in figure.children]
         columns = 1 + max(column for _, _, column, *_ in figure.children)

@@ -73,6 +73,7 @@ class Canvas:
                 f"The plot would have {count} panels. Select fewer, or raise "
                 f"arviz_base.rcParams['plot.max_subplots'], which is {most}."
             )
+        make: Callable[..., PlotCollection]
         if len(dims) == 2:
             rows, columns = self._template.shape
             make, layout = PlotCollection.grid, {"rows": [dims[0]], "cols": [dims[1]]}
@@ -109,7 +110,7 @@ class Canvas:
         printable = _CONTROL_CHARACTERS.sub("?", str(text))
         return self.backend.plain(printable).replace(DELIBERATE_DOLLAR, "$")
 
-    def keep(self, name: str, selection: Mapping[str, Any], artist: Any, label: str) -> None:
+    def keep(self, name: str, selection: Mapping[Any, Any], artist: Any, label: str) -> None:
         """File an artist under its visual's name and, if it has a label, in the legend."""
         if name not in self._artists:
             self._artists[name] = self._template.copy()

@@ -27,6 +27,7 @@ def plot_influence(
     prior_coords: Coords = None,
     top: int | None = 5,
     max_quantities: int | None = 4,
+    sharey: bool = False,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     labeller: Any = None,
@@ -49,6 +50,8 @@ def plot_influence(
         Select priors.
     top, max_quantities : int or None
         The most priors and quantities to draw; the most sensitive are kept. None draws all.
+    sharey : bool
+        Whether a column's panels share their vertical scale, so that priors compare by eye.
     visuals : mapping, optional
         From "influence", "band", "prior_density", "posterior_density", "zero", "note", "title",
         "xlabel" or "ylabel" to its keyword arguments or False; False also drops "legend" or
@@ -83,7 +86,7 @@ def plot_influence(
         for column, quantity in enumerate(quantities):
             pair = group.isel(prior=row, quantity=column)
             panel = canvas.panel(prior=prior, quantity=quantity)
-            _draw_pair(panel, pair)
+            _draw_pair(panel, pair, _range(group.isel(quantity=column) if sharey else pair))
             panel.label(
                 title=wrapped(quantities[quantity], 26) if row == 0 else "",
                 x=wrapped(_axis_label(pair, priors[prior]), 34),
@@ -102,7 +105,7 @@ def _axis_label(pair: xr.Dataset, name: str) -> str:
     return f"{name} ({', '.join(filter(None, notes))})" if any(notes) else name
 
 
-def _draw_pair(panel: Panel, pair: xr.Dataset) -> None:
+def _draw_pair(panel: Panel, pair: xr.Dataset, limits: tuple[float, float]) -> None:
     known = np.isfinite(pair["z"].values)
     z, curve, error, prior, posterior = (
         pair[name].values[known]
@@ -120,7 +123,7 @@ def _draw_pair(panel: Panel, pair: xr.Dataset) -> None:
     if logarithmic:
         prior, posterior = prior * z, posterior * z
     low, high = curve - 2 * error, curve + 2 * error
-    bottom, top = _range(curve, low, high)
+    bottom, top = limits
     prior, posterior = _behind(np.array([prior, posterior]), bottom, top)
     style: dict[str, Any] = {"color": "C0", "label": "influence ± 2 MCSE"}
     if not pair["reliable"].item():
@@ -162,8 +165,10 @@ def is_skewed_positive(z: Floats, density: Floats) -> bool:
     return bool(z[np.searchsorted(mass, mass[-1] / 2)] < 0.1 * z[-1])
 
 
-def _range(curve: Floats, low: Floats, high: Floats) -> tuple[float, float]:
+def _range(pairs: xr.Dataset) -> tuple[float, float]:
     """Cover zero, the curve and as much of its band as does not flatten the curve."""
+    curve, error = pairs["influence"].values, pairs["influence_mcse"].values
+    low, high = curve - 2 * error, curve + 2 * error
     finite = np.append(curve[np.isfinite(curve)], 0)
     span = np.ptp(finite) or 1
     bottom = max(np.fmin.reduce(np.append(low, finite)), finite.min() - span)

@@ -18,6 +18,11 @@ from pymc_sensitivity.results.verdict import SENSITIVE, judge
 _MOST_PRINTED_CELLS = 600
 # The colour scale ends here, so that one vague prior does not wash out the rest.
 _DARKEST = 3.0
+_MARKS: dict[str, dict[str, Any]] = {
+    "sensitive": {"color": "C1", "label": "sensitive"},
+    "point": {"label": "norm"},
+    "unreliable": {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable norm"},
+}
 
 
 def plot_norms(
@@ -123,20 +128,15 @@ def _draw_ranking(
     y = np.arange(len(order))
     high = np.fmax(norm, norm + 2 * error)
     panel.segments("interval", np.maximum(norm - 2 * error, 0), high, y, y, color="B2", width=1.2)
-    marks: list[tuple[str, np.ndarray, dict[str, Any]]] = [
-        ("sensitive", sensitive[order], {"color": "C1", "size": 10, "label": "sensitive"}),
-        ("point", reliable, {"label": "norm"}),
-        (
-            "unreliable",
-            ~reliable,
-            {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable norm"},
-        ),
-    ]
-    for name, chosen, style in marks:
+    for name, chosen, diameter in (
+        ("sensitive", sensitive[order], 10),
+        ("point", reliable, 5),
+        ("unreliable", ~reliable, 5),
+    ):
         if chosen.any():
-            panel.points(name, norm[chosen], y[chosen], **style)
+            panel.points(name, norm[chosen], y[chosen], size=diameter, **_MARKS[name])
     widest = high[np.isfinite(high)].max(initial=0) or 1
-    for at, value, end in zip(y, norm, np.nan_to_num(high, posinf=0), strict=True):
+    for at, value, end in zip(y.tolist(), norm, np.nan_to_num(high, posinf=0), strict=True):
         panel.text("value", end + 0.04 * widest, at, _short(value), align="left", color="B2")
     panel.ticks("y", y, [labels[label] for label in column["prior"].values[order]])
     panel.limits("x", -0.03 * widest, 1.25 * widest)
@@ -151,7 +151,7 @@ def _draw_heatmap(
     quantities: dict[str, str],
 ) -> list[str]:
     relative, reliable = relative_norms(group), group["reliable"].values
-    darkest = min(relative[np.isfinite(relative)].max(initial=0), _DARKEST) or 1
+    darkest = min(float(relative[np.isfinite(relative)].max(initial=0)), _DARKEST) or 1.0
     capped = " (capped)" if darkest == _DARKEST else ""
     scale = ColorScale(0, darkest, f"norm in posterior sds{capped}", "Blues")
     x, y = np.arange(len(quantities) + 1) - 0.5, np.arange(len(priors) + 1) - 0.5
@@ -162,14 +162,10 @@ def _draw_heatmap(
             text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
             ink = "#ffffff" if relative[row, column] > 0.6 * darkest else "#000000"
             panel.text("value", column, len(priors) - 1 - row, text, color=ink)
-    for name, chosen, side, style in (
-        ("sensitive", sensitive, -0.41, {"color": "C1"}),
-        ("unreliable", ~reliable, 0.41, {"color": UNRELIABLE, "facecolor": "B0"}),
-    ):
+    for name, chosen, side in (("sensitive", sensitive, -0.41), ("unreliable", ~reliable, 0.41)):
         rows, columns = np.nonzero(chosen[::-1])
         if rows.size:
-            label = name if name == "sensitive" else "unreliable norm"
-            panel.points(name, columns + side, rows + 0.2, label=label, **style)
+            panel.points(name, columns + side, rows + 0.2, **_MARKS[name])
     slanted = max(map(len, quantities.values())) > 9
     panel.ticks("x", x[1:] - 0.5, list(quantities.values()), rotation=90 if slanted else 0)
     panel.ticks("y", y[1:] - 0.5, list(priors.values())[::-1])
@@ -182,4 +178,4 @@ def _draw_heatmap(
 def _short(value: float) -> str:
     if np.isnan(value):
         return "n/a"
-    return f"{value:.0f}" if 100 <= value < 1e5 else f"{value:.{3 if 0.1 <= value < 100 else 2}g}"
+    return f"{value:.0f}" if 99.9 < value < 1e5 else f"{value:#.{3 if 0.1 <= value < 100 else 2}g}"

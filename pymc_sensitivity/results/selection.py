@@ -29,7 +29,7 @@ class Element(NamedTuple):
     #: As ArviZ writes it: "tau", "mu[active]", "beta[a, b]".
     label: str
     #: From each dimension to the element's coordinate, as text.
-    index: dict[str, str]
+    index: dict[str, str]  # type: ignore[assignment]  # It hides tuple.index.
 
 
 def coordinate_text(value: Any) -> str:
@@ -89,7 +89,7 @@ def match_names(
         raise SensitivityError(f"{argument}: invalid regular expression ({error}).") from error
     if not chosen:
         raise SensitivityError(f"{argument}={names!r} selects none of {_listed(available)}.")
-    return list(dict.fromkeys(chosen))
+    return list(dict.fromkeys(map(str, chosen)))
 
 
 def select(
@@ -143,7 +143,7 @@ def _rows(
     rows = [row for row in dict.fromkeys(itertools.chain(*found)) if row not in negated]
 
     if coords:
-        stored = group[f"{dim}_index"].values if f"{dim}_index" in group.coords else []
+        stored: Any = group[f"{dim}_index"].values if f"{dim}_index" in group.coords else []
         indexes = [json.loads(text) for text in stored]
         for name, wanted in coords.items():
             values = list(dict.fromkeys(index[name] for index in indexes if name in index))

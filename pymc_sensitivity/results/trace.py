@@ -71,6 +71,14 @@ def same_draws(stored: str, posterior: xr.Dataset) -> bool:
     return bool(expected) and _digests(posterior, list(expected)) == expected
 
 
+def agree(first: str, second: str) -> bool:
+    """Tell whether two fingerprints may be of the same draws."""
+    one, other = json.loads(first), json.loads(second)
+    pairs = [(seen, other["variables"].get(name)) for name, seen in one["variables"].items()]
+    comparable = [(ours, theirs) for ours, theirs in pairs if theirs and ours[0] == theirs[0]]
+    return one["shape"] == other["shape"] and all(ours == theirs for ours, theirs in comparable)
+
+
 def _sample_shape(posterior: xr.Dataset) -> list[int]:
     return [posterior.sizes.get(dim, 0) for dim in _SAMPLE_DIMS]
 

@@ -36,6 +36,15 @@ def test_of_many_rows_those_with_a_verdict_are_drawn_and_the_rest_counted():
     assert caption == "Showing 2 of 302 priors and 1 of 30 quantities"
 
 
+def test_a_column_can_share_its_vertical_scale():
+    group = made_up.group()
+    group["influence"][0] *= 10
+    collection = pms.plot_influence(group, top=2, sharey=True)
+    low, high = artist(collection, "plot", "alpha").get_ylim()
+    assert (low, high) == artist(collection, "plot").get_ylim()
+    assert high > 9
+
+
 def odd_group():
     """A skewed positive prior, a discrete one, an unreliable pair and a pair with no estimate."""
     group = made_up.group(sites=["s"], quantities=["tau", "g"])

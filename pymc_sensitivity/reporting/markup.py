@@ -1,0 +1,111 @@
+"""Pieces of a page. Each takes plain text and escapes it."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from arviz_plots import PlotCollection
+
+from pymc_sensitivity.results.verdict import VERDICTS
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class Estimate(NamedTuple):
+    """A number and its Monte Carlo error, in a cell of a table."""
+
+    value: float
+    error: float = math.nan
+
+    def __str__(self) -> str:
+        if not math.isfinite(self.value):
+            return "" if math.isnan(self.value) else f"{self.value}"
+        if not 0 < self.error < math.inf:
+            return f"{self.value:z.3g}"
+        # One digit of the error is shown, or two if the first is 1 or 2.
+        decimals = -math.floor(math.log10(self.error / 3))
+        if abs(decimals) > 6:
+            return f"{self.value:z.3g} ± {self.error:.2g}"
+        decimals = max(decimals, 0)
+        return f"{self.value:z.{decimals}f} ± {self.error:.{decimals}f}"
+
+
+class Diagnosis(str):
+    """Text that starts with a verdict, which a table shows in its colour."""
+
+
+def document(title: str, parts: Iterable[str]) -> str:
+    style = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+    body = "\n".join(parts)
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        f"<title>{escape(title)}</title>\n<style>\n{style}</style>\n</head>\n"
+        f"<body>\n<main>\n<h1>{escape(title)}</h1>\n{body}\n</main>\n</body>\n</html>\n"
+    )
+
+
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def paragraph(text: str, kind: str = "text") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def table(columns: Mapping[str, Sequence[Any] | np.ndarray], most: int | None = None) -> str:
+    """Tabulate the first `most` rows of the columns that are not blank, and count the rest."""
+    total = max(map(len, columns.values()), default=0)
+    shown = {name: list(cells[:most]) for name, cells in columns.items()}
+    shown = {name: cells for name, cells in shown.items() if any(map(str, cells))}
+    if not shown:
+        return ""
+    head = "".join(f"<th{_align(cells[0])}>{escape(name)}</th>" for name, cells in shown.items())
+    rows = [f"<tr>{''.join(map(_cell, row))}</tr>" for row in zip(*shown.values(), strict=True)]
+    rest = paragraph(f"Showing {len(rows):,} of {total:,} rows.", "note") * (len(rows) < total)
+    body = "\n".join(rows)
+    return (
+        f'<div class="scroll"><table>\n<thead><tr>{head}</tr></thead>\n'
+        f"<tbody>\n{body}\n</tbody></table></div>{rest}"
+    )
+
+
+def _align(value: Any) -> str:
+    return ' class="number"' if isinstance(value, Estimate | int) else ""
+
+
+def _cell(value: Any) -> str:
+    text = escape(str(value))
+    if isinstance(value, Diagnosis):
+        for verdict in filter(text.startswith, VERDICTS):
+            text = f'<b class="{verdict.replace(" ", "-")}">{verdict}</b>{text[len(verdict) :]}'
+    return f"<td{_align(value)}>{text}</td>"
+
+
+def figure(plot: Callable[..., PlotCollection], result: Any, caption: str, **kwargs: Any) -> str:
+    """Draw a result as an image inside the page."""
+    image = io.BytesIO()
+    # Text is left to the browser, which has fonts for scripts that Matplotlib's lacks.
+    settings: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report"}
+    with plt.ioff(), plt.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing from font|Matplotlib currently does not"
+        )
+        drawn = plot(result, backend="matplotlib", **kwargs).viz["figure"].item()
+        try:
+            drawn.savefig(image, format="svg", metadata={"Date": None})
+        finally:
+            plt.close(drawn)
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return (
+        f'<figure><img src="{source}" alt="{escape(caption)}">'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+    )

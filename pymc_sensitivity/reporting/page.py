@@ -1,0 +1,99 @@
+"""One HTML page about a trace."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import xarray as xr
+
+from pymc_sensitivity.errors import SensitivityError, StaleResultError
+from pymc_sensitivity.plots.ranking import check_count
+from pymc_sensitivity.reporting import extras, sections
+from pymc_sensitivity.reporting.markup import document
+from pymc_sensitivity.results.files import PathLike, check_writable, replacing
+from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+from pymc_sensitivity.results.trace import agree, find_result, read_result
+
+
+def report(
+    idata: Any,
+    path: PathLike = "sensitivity.html",
+    *,
+    results: Any = (),
+    title: str = "Prior sensitivity",
+    top: int | None = 20,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    prior_var_names: Names = None,
+    prior_coords: Coords = None,
+) -> Path:
+    """Write one self-contained HTML page: verdicts, tables, figures, omissions and methods.
+
+    Parameters
+    ----------
+    idata : InferenceData, DataTree, Dataset or path
+        A trace that has been through `compute_sensitivity`, or its `sensitivity` group. A
+        `predictive_sensitivity` group is shown too.
+    path : str or path
+        The page to write.
+    results : list, optional
+        Results of `what_if`, `tipping_point`, `worst_case`, `contamination_bounds`,
+        `hyperparameter_sensitivity` or `compare_levels` on the same draws. Each gets a section.
+    title : str
+        The page's heading.
+    top : int or None
+        The most rows in a table; None for all.
+    var_names, filter_vars, coords, prior_var_names, prior_coords : optional
+        Select quantities and priors of the `sensitivity` group, as in `summary`.
+
+    Returns
+    -------
+    pathlib.Path
+        The page.
+
+    Examples
+    --------
+    >>> wider = pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)
+    >>> pms.report(idata, "cream.html", results=[wider], title="Topical cream").name
+    'cream.html'
+    """
+    check_count("top", top)
+    target = check_writable(path)
+    if h5py.is_hdf5(target):
+        raise SensitivityError(f"{path} is a netCDF file. Give the report a path of its own.")
+    group = select(
+        read_result(idata),
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        prior_var_names=prior_var_names,
+        prior_coords=prior_coords,
+    )
+    further = list(results) if isinstance(results, list | tuple) else [results]
+    for result in further:
+        _check_same_draws(result, group)
+    if (predictive := find_result(idata, PREDICTIVE_GROUP)) is not None:
+        further.append(predictive)
+    page = document(title, _parts(group, further, top))
+    with replacing(target) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return Path(path).expanduser()
+
+
+def _check_same_draws(result: Any, group: xr.Dataset) -> None:
+    call = extras.analysis_of(result).call
+    theirs = result.attrs.get("posterior_fingerprint")
+    if theirs is not None and not agree(theirs, group.attrs["posterior_fingerprint"]):
+        raise StaleResultError(f"The result of {call} comes from other draws than this trace's.")
+
+
+def _parts(group: xr.Dataset, further: Sequence[Any], top: int | None) -> Iterator[str]:
+    yield from sections.verdicts(group, top)
+    yield from sections.pairs(group, top)
+    for result in further:
+        yield from extras.section(result, top)
+    yield from sections.omissions(group, top)
+    yield from sections.methods(group)

@@ -1,0 +1,193 @@
+"""The report's sections about the `sensitivity` group."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from pymc_sensitivity.plots.influence import plot_influence
+from pymc_sensitivity.plots.norms import plot_norms
+from pymc_sensitivity.reporting.markup import Diagnosis, Estimate, figure, heading, paragraph, table
+from pymc_sensitivity.results.summary import summary
+from pymc_sensitivity.results.verdict import (
+    ROBUST,
+    SENSITIVE,
+    THRESHOLDS,
+    UNRELIABLE,
+    VERDICTS,
+    judge,
+)
+
+_CITATION = (
+    "Gustafson, P. (1996). Aspects of Bayesian robustness in hierarchical models. In Bayesian "
+    "Robustness, IMS Lecture Notes–Monograph Series 29. Institute of Mathematical Statistics."
+)
+
+
+def verdicts(group: xr.Dataset, top: int | None) -> Iterator[str]:
+    """The finding in a sentence, then each prior's worst verdict."""
+    judged = group.isel(prior=group["role"].values != "random effect")
+    codes = judge(judged).code
+    worst = codes.min(axis=1, initial=len(VERDICTS) - 1)
+    yield paragraph(
+        _finding(judged["prior"].values, worst, _reasons(group, "not_assessed")), "lead"
+    )
+    order = np.argsort(worst, kind="stable")
+    rows, quantities = judged.isel(prior=order), group["quantity"].values
+    if not order.size:
+        return
+    yield heading("Verdict on each prior")
+    yield table(
+        {
+            "Prior": rows["prior"].values,
+            "Distribution": rows["family"].values,
+            "Perturbed": list(map(_perturbation, *_texts(rows, "role", "perturbed", "constraint"))),
+            "Verdict": [_prior_verdict(codes[row], quantities) for row in order],
+            "Note": rows["note"].values,
+        },
+        top,
+    )
+    if singles := group.sizes["prior"] - order.size:
+        yield paragraph(
+            f"{singles:,} single random effects have norms and curves; their family's row carries "
+            "the verdict.",
+            "note",
+        )
+
+
+def _texts(group: xr.Dataset, *names: str) -> list[list[str]]:
+    return [group[name].values.tolist() for name in names]
+
+
+def _finding(priors: np.ndarray, worst: np.ndarray, skipped: dict[str, str]) -> str:
+    sensitive, unreliable, robust = (worst == code for code in (SENSITIVE, UNRELIABLE, ROBUST))
+    unjudged = [*priors[~(sensitive | unreliable | robust)], *skipped]
+    sentences = []
+    if sensitive.any():
+        sentences.append(f"Some results are sensitive to the prior on {_named(priors[sensitive])}.")
+    if unreliable.any():
+        sentences.append(f"The draws cannot judge the prior on {_named(priors[unreliable], 'or')}.")
+    if robust.any():
+        sentences.append(
+            f"No ordinary edit of the prior on {_named(priors[robust], 'or')} matters."
+        )
+    if unjudged:
+        sentences.append(f"There is no verdict on {_named(unjudged, 'or')}.")
+    return " ".join(sentences) or "No selected prior carries a verdict."
+
+
+def _named(names: np.ndarray | list[str], joint: str = "and", most: int = 6) -> str:
+    parts = (
+        [*names] if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    )
+    return f"{', '.join(parts[:-1])} {joint} {parts[-1]}" if len(parts) > 1 else str(parts[0])
+
+
+def _perturbation(role: str, perturbed: str, constraint: str) -> str:
+    pooled = ", all elements together" if role.startswith("pooled") else ""
+    return f"{perturbed}{pooled}" + ("" if constraint == "none" else f", holding {constraint}")
+
+
+def _prior_verdict(codes: np.ndarray, quantities: np.ndarray) -> Diagnosis:
+    found = np.unique(codes)
+    if found.size == 1 and codes.size > 1:
+        return Diagnosis(f"{VERDICTS[found[0]]} for all {codes.size:,} quantities")
+    parts = [
+        "robust for the rest"
+        if code == ROBUST and code == found[-1] != found[0]
+        else f"{VERDICTS[code]} for {_named(quantities[codes == code], most=4)}"
+        for code in found
+    ]
+    return Diagnosis("; ".join(parts))
+
+
+def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
+    """The summary table and the figures."""
+    if not group["norm"].size:
+        return
+    rows = summary(group, top=top).drop(list(_reasons(group, "not_assessed")), level="prior")
+    yield heading("Which prior matters to which result")
+    yield paragraph(
+        "The norm and the shift are in the quantity's units, with their Monte Carlo errors. The "
+        "shift is the largest move under an ordinary edit of the prior, and decides the verdict. "
+        "A large norm alone does not: a harmless vague prior has one."
+    )
+    reliable = group["reliable"].to_pandas()
+    yield table(
+        {
+            "Prior": rows.index.get_level_values("prior"),
+            "Quantity": rows.index.get_level_values("quantity"),
+            "Norm": [
+                Estimate(norm, error) if reliable.at[pair] else "unreliable"
+                for pair, norm, error in rows[["norm", "norm_mcse"]].itertuples()
+            ],
+            "Shift": list(map(Estimate, rows["shift"], rows["shift_mcse"])),
+            "In posterior sds": list(map(Estimate, rows["shift_sds"].round(2))),
+            "Diagnosis": list(map(Diagnosis, rows["diagnosis"])),
+        }
+    )
+    if len(rows) < group["norm"].size:
+        total = group["norm"].size
+        yield paragraph(f"Showing {len(rows):,} of {total:,} pairs, most sensitive first.", "note")
+    yield heading("Figures")
+    yield figure(
+        plot_norms, group, "Derivative norms of each prior on each result.", kind="heatmap"
+    )
+    yield figure(
+        plot_influence,
+        group,
+        "Influence functions. Adding prior mass where a curve is positive raises the result. "
+        "The prior and posterior densities lie behind.",
+    )
+
+
+def omissions(group: xr.Dataset, top: int | None) -> Iterator[str]:
+    """What has no answer, and why."""
+    yield heading("What was not assessed")
+    skipped, left_out = _reasons(group, "not_assessed"), _reasons(group, "quantities_left_out")
+    doubts = Counter(group["reason"].values[~group["reliable"].values.astype(bool)].tolist())
+    if not skipped:
+        yield paragraph("Every selected prior was assessed.")
+    yield table({"Prior": list(skipped), "Why not": list(skipped.values())})
+    yield table({"Quantity left out": list(left_out), "Why": list(left_out.values())})
+    counted = doubts.most_common()
+    yield table(
+        {"Unreliable norms": [n for _, n in counted], "Why": [why for why, _ in counted]}, top
+    )
+
+
+def _reasons(group: xr.Dataset, attribute: str) -> dict[str, str]:
+    return dict(json.loads(group.attrs.get(attribute, "{}")))
+
+
+def methods(group: xr.Dataset) -> Iterator[str]:
+    """A paragraph fit for a paper's methods section, and its limits."""
+    chains, draws = json.loads(group.attrs["posterior_fingerprint"])["shape"]
+    estimators = sorted(set(group["estimator"].values.tolist()) - {""})
+    how = f" (estimator: {'; '.join(estimators)})" if estimators else ""
+    yield heading("Methods")
+    yield paragraph(
+        f"Prior sensitivity was assessed with pymc-sensitivity {group.attrs['package_version']} "
+        f"from {chains} × {draws:,} posterior draws. For each one-dimensional prior and each "
+        "quantity, the influence function and the norm of the derivative with respect to the "
+        f"prior were estimated{how}, following Gustafson (1996). Verdicts come from reweighting "
+        "the draws under a fixed list of edits of each prior, such as halving or doubling its "
+        "scale, moving it, or changing its tails; where the weights were too uneven, the effect "
+        "was extrapolated to first order. A result was called sensitive when an edit moved its "
+        f"posterior mean or standard deviation by {THRESHOLDS['mean']} posterior standard "
+        f"deviations, or an end of its 95% interval by {THRESHOLDS['lower']}, beyond Monte Carlo "
+        "error, and robust when every edit could be trusted and none did."
+    )
+    yield paragraph(
+        "The verdicts concern one prior at a time, near the fitted model. They say nothing about "
+        "the likelihood, about priors far from those edits, or about a mode that the sampler "
+        "missed."
+    )
+    yield paragraph(_CITATION, "note")
+    stored = json.loads(group.attrs.get("settings", "{}"))
+    settings = {name: value for name, value in stored.items() if value not in (None, [], {})}
+    if settings:
+        listed = "; ".join(f"{name} = {value}" for name, value in settings.items())
+        yield paragraph(f"Settings: {listed}.", "note")
