@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.random.type import random_generator_type
 
 from pymc_sensitivity.graph.program import Program
 from pymc_sensitivity.graph.walk import rebuild
@@ -150,10 +150,12 @@ def _cut_at_parameters(
     rv: TensorVariable, known: Collection[Variable]
 ) -> tuple[list[Variable], list[TensorVariable], TensorVariable]:
     """A copy of `rv` with its own random state, and inputs for what it reads of `known`."""
+    # The state of a variable from `pymc.dims` is of another type, and is converted on its way in.
     states = [
         variable
         for variable in ancestors([rv], blockers=known)
-        if variable.owner is None and isinstance(variable.type, RandomType)
+        if variable.type == random_generator_type
+        and (variable.owner is None or len(variable.owner.inputs) == 1)
     ]
     varying = _dependents([rv], known, known)
     parameters = [part for part in _frontier([rv], states, known) if part in varying]
