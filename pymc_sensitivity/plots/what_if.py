@@ -107,11 +107,15 @@ def _densities(panel: Panel, curves: dict[int, dict[str, Any]]) -> None:
         *((c, "alternative", _colour(at)) for at, c in curves.items()),
     ]
     heights = []
+    seen: list[list[float]] = []
     for curve, name, colour in drawn:
         if curve[name] is None:
             continue
         density = np.array(curve[name], float)
-        panel.line(name, curve["z"], density, color=colour)
+        # Alternatives may share a prior, and the later curve must not hide the earlier.
+        style = "C2" if curve[name] in seen else "C0"
+        seen.append(curve[name])
+        panel.line(name, curve["z"], density, color=colour, linestyle=style)
         if curve["discrete"]:
             panel.points(name, curve["z"], density, color=colour, size=3)
         heights.append(_height(np.array(curve["z"]), np.nan_to_num(density, posinf=0)))

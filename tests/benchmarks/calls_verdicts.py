@@ -1,0 +1,33 @@
+"""Timing cases for the table of verdicts and for named alternatives."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+
+import pymc_sensitivity as pms
+from tests.benchmarks.models import SIZES, logistic_fit
+
+
+def summary(size):
+    model, idata = logistic_fit(*SIZES[size])
+    group = pms.compute_sensitivity(
+        idata, model=model, extend_inferencedata=False, progressbar=False
+    )
+    return lambda: pms.summary(group)
+
+
+def what_if(size):
+    """Twenty alternatives, one of them for the whole random-effect family."""
+    model, idata = logistic_fit(*SIZES[size])
+    rivals = [{"tau": pm.HalfNormal.dist(scale)} for scale in np.geomspace(0.5, 5, 10)]
+    rivals += [{"beta": pm.StudentT.dist(3, sigma=scale)} for scale in np.geomspace(0.5, 5, 9)]
+    rivals += [{"z": pm.StudentT.dist(30)}]
+    return lambda: pms.what_if(idata, rivals, model=model)
+
+
+def plot_what_if(size):
+    result = what_if(size)()
+    return lambda: plt.close(pms.plot_what_if(result).viz["figure"].item())
+
+
+CASES = {"summary": summary, "what_if": what_if, "plot_what_if": plot_what_if}
