@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
 from pymc_sensitivity.graph.align import SAME_MODEL, SAMPLE_DIMS, Aligner
 from pymc_sensitivity.graph.density import log_jacobians, log_terms
+from pymc_sensitivity.graph.draws import positions
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.trace import get_group
@@ -124,7 +125,8 @@ def _probes(fit: "Fit") -> Ints:
 def _total(fit: "Fit", terms: list[Variable], rows: Any = slice(None)) -> Floats:
     parts = fit.evaluate(terms, rows)
     with np.errstate(invalid="ignore"):
-        return np.asarray(sum(part.reshape(len(part), -1).sum(axis=1) for part in parts))
+        sums = (part.sum(axis=tuple(range(1, part.ndim))) for part in parts)
+        return sum(sums, np.zeros(len(positions(rows, fit.n_rows))))
 
 
 def _check_density(fit: "Fit", stats: xr.Dataset | None) -> bool:
@@ -133,7 +135,7 @@ def _check_density(fit: "Fit", stats: xr.Dataset | None) -> bool:
         terms = {name: term for name, term in terms.items() if fit.can_evaluate(term)}
         jacobians = {name: term for name, term in jacobians.items() if fit.can_evaluate(term)}
         everything = [*terms.values(), *jacobians.values()]
-        ours = _total(fit, everything, _probes(fit)) if everything else np.zeros(1)
+        ours = _total(fit, everything, _probes(fit))
     except (NotImplementedError, SensitivityError):
         return False  # The density is not known, or is random as with minibatches.
     except (ValueError, IndexError) as error:

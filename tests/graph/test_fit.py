@@ -137,7 +137,7 @@ def test_rebuilding_from_a_deterministic(form, invertible):
     [
         (lambda: build(sites="abcd"), r"'z' has shape \(3, 2\) in the trace and \(4, 2\)"),
         (lambda: build(sites="abx"), r"coordinates of 'site' are \['c', .* and \['x', "),
-        (lambda: build(y=Y + [0, 0, 1]), "data 'y' have changed since sampling: 1 of 3"),
+        (lambda: build(y=Y + np.eye(3)[2]), "data 'y' have changed since sampling: 1 of 3"),
         (lambda: build(mu_sd=3), "log-density is not the one that the sampler recorded"),
         (lambda: build(tau=lambda: pm.Uniform("tau", 0, 2)), "'tau' lie outside the support"),
     ],
