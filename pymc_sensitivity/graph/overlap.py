@@ -9,11 +9,9 @@ from pymc.distributions.transforms import _default_transform
 from scipy.special import ndtri
 
 from pymc_sensitivity.graph.changes import Change
-from pymc_sensitivity.graph.declared import transform_range
 from pymc_sensitivity.graph.fit import Fit
-from pymc_sensitivity.graph.rules.custom import law_from_density
-from pymc_sensitivity.graph.rules.dispatch import _support_axes
-from pymc_sensitivity.graph.rules.law import Declined, NoRule, bind, constants_of, tensors_of
+from pymc_sensitivity.graph.rules.dispatch import _support_axes, univariate_law
+from pymc_sensitivity.graph.rules.law import Declined, bind, constants_of, tensors_of
 from pymc_sensitivity.graph.rules.standardise import Subject
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal
@@ -36,14 +34,13 @@ def marginal_of(fit: Fit, subject: Subject, rows: Ints, transform: Any = None) -
         whole = isinstance(subject.dist.owner.op, pm.Flat)
         subject = replace(subject, dist=(pm.Normal if whole else pm.HalfNormal).dist())
     try:
-        try:
-            law = subject.scope.law(subject.dist)
-        except NoRule:
-            bounds = transform_range(transform, subject.dist)
-            if _support_axes(subject.dist) or bounds is None:
-                raise
-            law = law_from_density(subject, (np.array(bounds[0].min()), np.array(bounds[1].max())))
+        multivariate = _support_axes(subject.dist)
+        law = (
+            subject.scope.law(subject.dist) if multivariate else univariate_law(subject, transform)
+        )
     except Declined:
+        return None
+    if law is None:
         return None
     values = constants_of(law)
     if random := [tensor for tensor in tensors_of(law) if tensor not in values]:

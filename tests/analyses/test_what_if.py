@@ -267,6 +267,37 @@ def test_the_edited_model_is_the_nominal_one_times_the_weights(alternative):
     assert dict(model.named_vars) == before
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_a_model_with_named_axes():
+    import pymc.dims as pmd
+
+    idata, plain = hierarchy()
+    with pm.Model(coords=plain.coords) as model:
+        theta = pmd.Normal("theta", pmd.Normal("mu", 0, 2), 1.5, dims="g")
+        pmd.Normal("y", theta, 1, observed=pmd.as_xtensor(Y, dims=("g",)))
+    fit, noise = bind(idata, model), {"theta": pm.StudentT.dist(4)}
+    [expected] = reweightings(bind(idata, plain), noise)
+    point = {"mu": fit.values("mu")[0, 0], "theta": fit.values("theta")[0]}
+    old = plain.compile_fn(plain.logp(), mode="FAST_COMPILE")(point)
+    for rival in reweightings(
+        fit, [noise, {"theta": lambda mu: pmd.StudentT.dist(4, mu=mu, sigma=1.5)}]
+    ):
+        np.testing.assert_allclose(rival.log_weights, expected.log_weights, atol=1e-5)
+        edited = edited_model(model, rival.comparisons)
+        new = edited.compile_fn(edited.logp(), mode="FAST_COMPILE")(point)
+        assert new - old == pytest.approx(expected.log_weights[0], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_refit_of_a_discrete_prior():
+    with pm.Model() as model:
+        pm.DiscreteUniform("k", 0, 2)
+    idata, rival = trace(k=rng().integers(3, size=N)), {"k": pm.Poisson.dist(4)}
+    row = first(pms.what_if(idata, rival, model=model, refit=True, sample_kwargs=QUICK))
+    assert_near(row, "shift", 3)
+    assert_near(row, "sd_shift", 2 - (2 / 3) ** 0.5)
+
+
 @pytest.mark.slow
 def test_refit_goes_beyond_the_nominal_support():
     with pm.Model() as model:
