@@ -60,7 +60,7 @@ def find_window(lines: Lines, spread: Spread) -> Floats:
     window = np.stack([spread.least.min(axis=0) - sd, spread.most.max(axis=0) + sd])
     pilot = np.linspace(0, len(lines.scores) - 1, _PILOT_DRAWS).astype(int)
     for _ in range(6):
-        sums = _Spreader(lines, window).sums(pilot, [(window, CURVE_POINTS // 2)])[0]
+        sums = Spreader(lines, window).sums(pilot, [(window, CURVE_POINTS // 2)])[0]
         middles = np.linspace(*window, CURVE_POINTS + 1)[1::2].T
         log_energy = 2 * np.log(np.abs(sums)) + middles[..., None] ** 2 / 2
         ends = np.nan_to_num(softmax(log_energy, axis=1))[:, [0, -1]].max(axis=2).T
@@ -82,7 +82,7 @@ def lattice_means(
     k = lines.scores.shape[1]
     count = INNER_CELLS if k <= 32 else INNER_CELLS // 3 if k <= 256 else CURVE_POINTS
     grids = [(window, count), (overall(window), INNER_CELLS)][: 1 + pooled]
-    spreader = _Spreader(lines, window)
+    spreader = Spreader(lines, window)
     own = np.empty((len(batch_rows), k, count, lines.columns.shape[1]))
     together, densities = [], np.zeros((k, INNER_CELLS))
     for batch, rows in enumerate(batch_rows):
@@ -130,17 +130,18 @@ def lattice_estimates(
     return Estimates(*(field[None] for field in fields))
 
 
-class _Spreader:
+class Spreader:
     """Spreads draws over their lattices, which cover the windows wherever the draws start."""
 
-    def __init__(self, lines: Lines, window: Floats) -> None:
+    def __init__(self, lines: Lines, window: Floats, points: int = LATTICE_POINTS) -> None:
+        self.points = points
         lead = lines.places - lines.scores
         self.lines, self.start = lines, window[0] + lead.min(axis=0)
-        self.step = (window[1] + lead.max(axis=0) - self.start) / LATTICE_POINTS
+        self.step = (window[1] + lead.max(axis=0) - self.start) / self.points
 
     def sums(self, rows: Ints, grids: list[tuple[Floats, int]]) -> list[Floats]:
         """For each (window, number of cells), the (element, cell, column) sums over these draws."""
-        width = LATTICE_POINTS * (self.lines.scores.shape[1] + self.lines.columns.shape[1])
+        width = self.points * (self.lines.scores.shape[1] + self.lines.columns.shape[1])
         totals: list[Floats] = [np.zeros(())] * len(grids)
         for part in np.array_split(rows, -(-len(rows) * width // _POINTS_AT_ONCE)):
             if len(part):
@@ -152,11 +153,11 @@ class _Spreader:
     def _weights(self, rows: Ints) -> tuple[Floats, Visit]:
         """(draw, lattice point, element) weights, and the visit shaped likewise."""
         own_point = np.floor((self.lines.places[rows] - self.start) / self.step)
-        distance = (np.arange(LATTICE_POINTS)[:, None] - own_point[:, None]) * self.step
+        distance = (np.arange(self.points)[:, None] - own_point[:, None]) * self.step
         flat = self.lines.visit(
-            np.repeat(rows, LATTICE_POINTS), distance.reshape(-1, distance.shape[2])
+            np.repeat(rows, self.points), distance.reshape(-1, distance.shape[2])
         )
-        visit = Visit(*(field.reshape(len(rows), LATTICE_POINTS, -1) for field in flat))
+        visit = Visit(*(field.reshape(len(rows), self.points, -1) for field in flat))
         log_density = np.where(np.isfinite(visit.log_density), visit.log_density, -np.inf)
         return np.nan_to_num(softmax(log_density, axis=1)), visit
 
