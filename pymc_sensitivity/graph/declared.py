@@ -58,7 +58,8 @@ def lineage(starts: list[Variable], variables: set[Variable]) -> list[Variable]:
 def is_likelihood(model: pm.Model, potential: Variable) -> bool:
     """Whether a Potential reads data: an observed variable, `pm.Data`, or an array of numbers.
 
-    Arrays that only index do not count, so that a smoothness penalty is a prior.
+    Arrays that only index do not count, so that a smoothness penalty is a prior. A user's own
+    operation does, since it keeps its data out of sight.
     """
     observed, free = set(model.observed_RVs), set(model.free_RVs)
     seen, stack = set(), [potential]
@@ -73,7 +74,9 @@ def is_likelihood(model: pm.Model, potential: Variable) -> bool:
             if np.unique(constant_value(variable)).size > 1:  # type: ignore[arg-type]
                 return True
         elif (node := variable.owner) is not None and not kind(node).startswith("Shape"):
-            name = kind(node)
+            name, op = kind(node), type(node.op)
+            if name == "FromFunctionOp" or not op.__module__.startswith(("pytensor.", "pymc.")):
+                return True
             if name in ("Alloc", "Index", "Reshape") or name.endswith(("Subtensor", "Subtensor1")):
                 stack.extend(node.inputs[: 2 if "Inc" in name else 1])
             else:

@@ -70,12 +70,18 @@ class Flow:
                     stack.extend(node.outputs)
         return sorted(found, key=self._order.__getitem__)
 
-    def linear_ends(self, variable: Variable) -> tuple[list[Variable], list[Variable]]:
-        """Where a variable's linear uses end: before another operation, and at an output."""
+    def linear_ends(
+        self, variable: Variable, through: Collection[str] = ()
+    ) -> tuple[list[Variable], list[Variable]]:
+        """Where a variable's linear uses end: before another operation, and at an output.
+
+        The operations named in `through` are passed as if they were linear.
+        """
         linear, dependent = {variable: None}, {variable}
         for node in self.downstream(variable):
             used = [position for position, v in enumerate(node.inputs) if v in dependent]
-            if is_linear(node, used) and all(node.inputs[i] in linear for i in used):
+            passes = is_linear(node, used) or kind(node) in through
+            if passes and all(node.inputs[i] in linear for i in used):
                 linear.update(dict.fromkeys(node.outputs))
             dependent.update(node.outputs)
         bent = [v for v in linear if any(n.outputs[0] not in linear for n in self.clients(v))]

@@ -43,7 +43,10 @@ def implied_block(
     refuse = partial(_refusal, name)
     if obstacle := _obstacle(priors, simulation.variables):
         raise refuse(obstacle)
-    first = simulation.draw(2, rng)
+    try:
+        first = simulation.draw(2, rng)
+    except NotImplementedError:
+        raise refuse("it depends on a variable that has a density but no generator") from None
     positions = np.arange(first[0].size) if elements is None else np.asarray(elements)
     if len(positions) > MOST_ELEMENTS:
         raise SensitivityError(
@@ -102,7 +105,7 @@ def _refusal(name: str, why: str) -> SensitivityError:
 
 
 def _obstacle(priors: Priors, variables: list[Variable]) -> str:
-    """Why forward draws of these variables would not follow the model's prior, if they would not."""
+    """Why forward draws of these variables would not follow the model's prior; else empty."""
     model = priors.model
     if not variables:
         return "it depends on no free variable"
@@ -112,8 +115,6 @@ def _obstacle(priors: Priors, variables: list[Variable]) -> str:
         for block in priors.blocks(name):
             if isinstance(block, NotAssessed) and not _can_be_drawn(block):
                 return f"it depends on {name}, and {block.reason.split(';')[0]}"
-        if isinstance(priors.subject(name).dist.owner.op, pm.ICAR):
-            return f"PyMC cannot draw {name}"
     observed = set(model.observed_RVs)
     for potential in model.potentials:
         read = [v for v in sources([potential], stop=priors.variables) if v in priors.variables]

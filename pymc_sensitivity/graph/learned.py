@@ -34,7 +34,11 @@ from pymc_sensitivity.numerics.arrays import Floats
 
 #: The most parameters that are tried as a location or scale, from the smallest variable up.
 MOST_PARAMETERS = 600
-_STEP, _TOLERANCE = 1e-4, 1e-5
+_ALGEBRAIC = ("Mul", "Pow", "Reciprocal", "Sqr", "Sqrt", "TrueDiv")
+_STEP = 1e-4
+#: A stretch may miss by more, since a Gaussian process's jitter does not grow with its scale.
+_SHIFT_TOLERANCE, _STRETCH_TOLERANCE = 1e-5, 1e-2
+_LINE = (-np.inf, np.inf)
 _VALUES_AT_ONCE = 2**22
 
 
@@ -46,10 +50,11 @@ class Learning:
         model: pm.Model,
         forms: Mapping[str, Form],
         shapes: Mapping[str, tuple[int, ...]],
+        supports: Mapping[str, Any],
         random_effects: Collection[str],
     ) -> None:
         self._forms = forms
-        self._shapes: dict[Variable, tuple[int, ...]] = {}
+        rng, first = np.random.default_rng(0), {}
         self._families: set[Variable] = set()
         self._noise: dict[str, Variable] = {}
         self._predictors: dict[tuple[Variable, ...], _Predictors] = {}
@@ -59,10 +64,11 @@ class Learning:
         for variable in model.free_RVs:
             name, form = variable.name, forms.get(variable.name)
             plain, stand_ins[variable] = placeholder(variable)
-            self._shapes[plain], self._noise[name] = shapes[name], plain
+            self._noise[name] = plain
+            first[plain] = _plausible(shapes[name], plain.dtype, supports.get(name, _LINE), rng)
             inputs = [plain]
             if form is not None:
-                self._shapes[form.noise] = form.noise.type.shape
+                first[form.noise] = _plausible(form.noise.type.shape, "float64", _LINE, rng)
                 self._noise[name] = form.noise
                 inputs.append(form.noise)
                 self._expressions[name] = rebuild([form.expression], stand_ins)[0]
@@ -76,6 +82,12 @@ class Learning:
             else:
                 parameters.extend(distribution_inputs(variable, variables))
             self._families.update(inputs if name in random_effects else ())
+        second = {
+            v: value * rng.uniform(0.3, 0.5, value.shape)
+            for v, value in first.items()
+            if v in self._families and value.dtype.kind == "f"
+        }
+        self._points = (first, first | second)
         for variable in model.observed_RVs:
             parameters.extend(distribution_inputs(variable, variables))
         spare = [*model.deterministics, *self._expressions.values()]
@@ -91,21 +103,32 @@ class Learning:
         """What the model learns of a variable's family."""
         if name not in self._forms:
             return Learned()
-        noise = self._noise[name]
-        bent, outputs = self._likelihood.linear_ends(noise)
+        try:
+            return self._of(self._noise[name])
+        except Exception:  # A user's own operation may refuse the arbitrary point.
+            return Learned()
+
+    def _of(self, noise: Variable) -> Learned:
+        linear = self._predictors_of(noise)
+        location = linear is not None and linear.undoes_shift(noise)
+        # The scale of a regularised horseshoe's local scales shows only beyond their squares.
+        attempts = (self._predictors_of(noise, through) for through in ((), _ALGEBRAIC))
+        scale = noise in self._families and any(p and p.undoes_stretch(noise) for p in attempts)
+        return Learned(location, scale)
+
+    def _predictors_of(
+        self, noise: Variable, through: Collection[str] = ()
+    ) -> "_Predictors | None":
+        bent, outputs = self._likelihood.linear_ends(noise, through)
         if not bent and not outputs:  # No data depend on it, so its last uses stand for them.
-            bent, outputs = self._unused.linear_ends(noise)
+            bent, outputs = self._unused.linear_ends(noise, through)
             outputs = [v for v in outputs if not self._unused.clients(v)]
         ends = tuple(dict.fromkeys(bent + outputs))
         if not ends or any(map(is_random, sources(ends))):
-            return Learned()
+            return None
         if ends not in self._predictors:
-            self._predictors[ends] = _Predictors(ends, self._shapes, self._families)
-        predictors = self._predictors[ends]
-        return Learned(
-            predictors.undoes_shift(noise),
-            noise in self._families and predictors.undoes_stretch(noise),
-        )
+            self._predictors[ends] = _Predictors(ends, self._points, self._families)
+        return self._predictors[ends]
 
 
 class _Predictors:
@@ -114,84 +137,93 @@ class _Predictors:
     def __init__(
         self,
         ends: tuple[Variable, ...],
-        shapes: Mapping[Variable, tuple[int, ...]],
+        points: tuple[Mapping[Variable, Floats], Mapping[Variable, Floats]],
         families: Collection[Variable],
     ) -> None:
-        self._inputs = [source for source in sources(ends) if source in shapes]
+        first = points[0]
+        self._points, self._inputs = points, [v for v in sources(ends) if v in first]
         self._function = compile_over_draws(self._inputs, ends)
         self._families = [v for v in self._inputs if v in families]
-        rng = np.random.default_rng(0)
-        first = {v: plausible_value(shapes[v], v.type.dtype, rng) for v in self._inputs}
-        second = {v: plausible_value(shapes[v], v.type.dtype, rng) for v in self._families}
-        self._points = (first, first | second)
-        self._sizes = {v: math.prod(shapes[v]) for v in self._inputs}
         others = [v for v in self._inputs if v not in families and first[v].dtype.kind == "f"]
-        others.sort(key=self._sizes.__getitem__)
-        totals = np.cumsum([self._sizes[v] for v in others])
+        others.sort(key=lambda v: first[v].size)
+        totals = np.cumsum([first[v].size for v in others])
         self._parameters = others[: np.searchsorted(totals, MOST_PARAMETERS, side="right")]
-        self._n_values = self._evaluate(first).shape[1]
+        self._sizes = np.array([first[v].size for v in self._parameters], int)
+        self._n_values = self._evaluate(first, {}).shape[1]
         # Random signed sums of the rows keep every linear relation, and make no new one.
-        n_sums = 2 * sum(self._sizes[v] for v in self._parameters) + len(self._families) + 50
-        weights, rows = rng.normal(size=self._n_values), np.arange(self._n_values)
+        n_sums, rows = 2 * self._sizes.sum() + len(self._families) + 50, np.arange(self._n_values)
+        weights = np.random.default_rng(0).normal(size=self._n_values)
         self._sketch = sparse.csr_array((weights, (rows % n_sums, rows)))
-        self._columns: dict[Variable, Floats] = {}
+        self._stretches = {v: self._along([v], lambda value: value[None]) for v in self._families}
 
     def undoes_shift(self, noise: Variable) -> bool:
-        shift = self._derivative(noise, lambda value: np.ones_like(value)[None])
-        return _in_span(shift, [self._jacobian(v) for v in self._parameters if v is not noise])
+        shift = self._along([noise], lambda value: np.ones_like(value)[None])
+        others = self._jacobian_of([v is not noise for v in self._parameters])
+        return _in_span(shift, others, _SHIFT_TOLERANCE)
 
     def undoes_stretch(self, noise: Variable) -> bool:
         # A scale for each element is no scale of the family. One shared between families is.
-        scales = [v for v in self._parameters if self._sizes[v] != self._sizes[noise]]
-        others = [self._stretch(v) for v in self._families if v is not noise]
-        return _in_span(self._stretch(noise), [*map(self._jacobian, scales), *others])
+        scales = self._jacobian_of(self._sizes != self._points[0][noise].size)
+        others = [column for v, column in self._stretches.items() if v is not noise]
+        return _in_span(self._stretches[noise], np.hstack([scales, *others]), _STRETCH_TOLERANCE)
 
-    def _stretch(self, noise: Variable) -> Floats:
-        return self._derivative(noise, lambda value: value[None])
+    def _jacobian_of(self, chosen: Any) -> Floats:
+        return self._jacobian[:, np.repeat(np.asarray(chosen, bool), self._sizes)]
 
-    def _jacobian(self, variable: Variable) -> Floats:
-        if variable not in self._columns:
-            self._columns[variable] = self._derivative(
-                variable, lambda value: np.eye(value.size).reshape(-1, *value.shape)
-            )
-        return self._columns[variable]
+    @cached_property
+    def _jacobian(self) -> Floats:
+        if not self._parameters:
+            return np.empty((2 * self._sketch.shape[0], 0))
+        return self._along(self._parameters, lambda value: np.eye(value.size))
 
-    def _derivative(self, variable: Variable, directions_at: Any) -> Floats:
-        """Central differences, shaped (row, direction)."""
+    def _along(self, variables: list[Variable], directions_at: Any) -> Floats:
+        """Central differences, shaped (row, direction), in some variables laid end to end."""
         halves = []
         for point in self._points:
-            directions = directions_at(point[variable])
+            start = np.concatenate([point[v].ravel() for v in variables])
+            cuts = np.cumsum([point[v].size for v in variables])[:-1]
+            directions = directions_at(start)
             n_parts = 1 + len(directions) * self._n_values // _VALUES_AT_ONCE
             columns = []
             for part in np.array_split(directions, min(n_parts, len(directions))):
-                moved = point[variable] + _STEP * np.concatenate([part, -part])
-                up, down = np.split(self._evaluate(point, {variable: moved}), 2)
+                flat = np.split(start + _STEP * np.concatenate([part, -part]), cuts, axis=1)
+                moved = {
+                    v: x.reshape(-1, *point[v].shape) for v, x in zip(variables, flat, strict=True)
+                }
+                up, down = np.split(self._evaluate(point, moved), 2)
                 with np.errstate(invalid="ignore"):  # Infinite cutpoints and bounds do not move.
                     columns.append(self._sketch @ np.where(up == down, 0.0, up - down).T)
             halves.append(np.hstack(columns))
         return np.vstack(halves)
 
-    def _evaluate(self, point: Mapping[Variable, Floats], moved: Any = ()) -> Floats:
-        ends = self._function(*(moved[v] if v in moved else point[v][None] for v in self._inputs))
+    def _evaluate(
+        self, point: Mapping[Variable, Floats], moved: Mapping[Variable, Floats]
+    ) -> Floats:
+        ends = self._function(*(moved.get(v, point[v][None]) for v in self._inputs))
         return np.hstack([end.reshape(len(end), -1) for end in ends], dtype=float)
 
 
-def plausible_value(shape: tuple[int, ...], dtype: str, rng: np.random.Generator) -> Floats:
-    """A value that suits most supports: the line, the half-line, (0, 1) or covariance matrices."""
+def _plausible(
+    shape: tuple[int, ...], dtype: str, support: Any, rng: np.random.Generator
+) -> Floats:
+    """A value in a known support, or else one that suits most: (0, 1), or covariance matrices."""
+    lower, upper = (np.broadcast_to(edge, math.prod(shape)).reshape(shape) for edge in support)
     if np.dtype(dtype).kind != "f":
-        return np.ones(shape, dtype)
-    value = np.asarray(rng.uniform(0.3, 0.7, shape))
+        return np.asarray(np.clip(1, lower, upper), dtype)
+    value = rng.uniform(0.3, 0.7, shape)
     if len(shape) > 1 and shape[-1] == shape[-2]:
-        return value / shape[-1] + 0.7 * np.eye(shape[-1])
-    return value
+        value = value / shape[-1] + 0.7 * np.eye(shape[-1])
+    with np.errstate(invalid="ignore"):
+        step = value * np.minimum(upper - lower, 1) / 1.5
+        inside = np.where(np.isfinite(lower), lower + step, upper - step)
+    return np.where((lower < value) & (value < upper), value, inside)
 
 
-def _in_span(target: Floats, columns: list[Floats]) -> bool:
-    if not columns or not np.isfinite(target).all() or not target.any():
+def _in_span(target: Floats, basis: Floats, tolerance: float) -> bool:
+    if not np.isfinite(target).all() or not target.any():
         return False
-    basis = np.hstack(columns)
     lengths = np.linalg.norm(basis, axis=0)
     usable = np.isfinite(lengths) & (lengths > 0)
     basis = basis[:, usable] / lengths[usable]
     residual = target - basis @ np.linalg.lstsq(basis, target, rcond=1e-7)[0]
-    return bool(np.linalg.norm(residual) < _TOLERANCE * np.linalg.norm(target))
+    return bool(np.linalg.norm(residual) < tolerance * np.linalg.norm(target))

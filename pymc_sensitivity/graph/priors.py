@@ -157,4 +157,10 @@ class Priors:
         shapes = {name: self.subject(name).shape for name in self.free}
         families = {block.variable for block in blocks if block.random_effect}
         families |= {name for name, v in self.free.items() if declared.is_imputed(self.model, v)}
-        return Learning(self.model, forms, shapes, families)
+        supports = {b.variable: b.elements.marginal.support for b in blocks if _is_plain(b)}
+        return Learning(self.model, forms, shapes, supports, families)
+
+
+def _is_plain(block: PriorBlock) -> bool:
+    """Whether a block's elements are those of its variable, with a fixed prior."""
+    return block.perturbed == "marginal" and block.positions is None and block.labels is None

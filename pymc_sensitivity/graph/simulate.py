@@ -1,5 +1,6 @@
 """Draw from a model's prior, many draws at a time."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,15 +10,24 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph.basic import Variable
 
+from pymc_sensitivity.graph.blocks import Form
 from pymc_sensitivity.graph.declared import lineage, parents_of
 from pymc_sensitivity.graph.density import observed_values
 from pymc_sensitivity.graph.evaluate import compile_over_draws
 from pymc_sensitivity.graph.priors import Priors
-from pymc_sensitivity.graph.rules.dispatch import univariate_law
-from pymc_sensitivity.graph.rules.law import Law, bind, constants_of, tensors_of
+from pymc_sensitivity.graph.rules.dispatch import gaussian_of, univariate_law
+from pymc_sensitivity.graph.rules.law import (
+    Law,
+    bind,
+    constants_of,
+    is_fixed,
+    needs_quadrature,
+    tensors_of,
+)
 from pymc_sensitivity.graph.rules.standardise import Subject
 from pymc_sensitivity.graph.walk import detach, rebuild, sources
 from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.numerics.marginals.derived import Scaled
 
 #: From the draws so far, their number, a generator and a factor for each normal score.
 _Sampler = Callable[[dict[Variable, Floats], int, np.random.Generator, Floats], Floats]
@@ -39,7 +49,7 @@ class Simulation:
         self._samplers: dict[Variable, _Sampler] = {}
 
     def draw(self, n: int, rng: np.random.Generator, stretch: Floats | float = 1.0) -> Floats:
-        """n draws. `stretch` multiplies each draw's univariate scores, to explore the support."""
+        """n draws. `stretch` multiplies each draw's normal noise, to explore the support."""
         draws: dict[Variable, Floats] = {}
         for variable in self.variables:
             if variable not in self._samplers:
@@ -48,18 +58,22 @@ class Simulation:
         return self._function(*(draws[variable] for variable in self._direct))[0]
 
     def _compile(
-        self, tensors: list[Variable]
+        self, tensors: list[Variable], *extra_inputs: Variable
     ) -> tuple[list[Variable], Callable[..., list[Floats]]]:
         graph, free = rebuild(tensors, self._data), set(self._priors.free.values())
         inputs = [source for source in sources(graph, stop=free) if source in free]
-        return inputs, compile_over_draws(inputs, graph)
+        return inputs, compile_over_draws([*inputs, *extra_inputs], graph)
 
     def _sampler(self, subject: Subject) -> _Sampler:
         transform = self._priors.model.rvs_to_transforms[self._priors.free[subject.name]]
         if (law := univariate_law(subject, transform)) is not None:
             has_atoms = getattr(law, "has_atoms", False) and not law.discrete
-            if not has_atoms:
+            shape = law.base if isinstance(law, Scaled) else law
+            if not has_atoms and (is_fixed(shape) or not needs_quadrature(shape)):
                 return self._by_quantiles(subject, law)
+        # Besides being slower, PyMC's generator for CAR does not follow its density.
+        if (gaussian := gaussian_of(subject.dist)) is not None:
+            return self._by_colouring(gaussian.form(subject))
         self.stretches_all = False
         return self._by_pymc(subject)
 
@@ -75,6 +89,18 @@ class Simulation:
             scores = np.clip(stretch * rng.standard_normal((n, subject.size)), -30, 30)
             marginal = bind(law, subject.shape, constants | values)
             return marginal.value(scores).reshape(n, *subject.shape)
+
+        return sample
+
+    def _by_colouring(self, form: Form) -> _Sampler:
+        parents, function = self._compile([form.expression], form.noise)
+
+        def sample(
+            draws: dict[Variable, Floats], n: int, rng: np.random.Generator, stretch: Floats
+        ) -> Floats:
+            shape = form.noise.type.shape
+            noise = (stretch * rng.standard_normal((n, math.prod(shape)))).reshape(n, *shape)
+            return function(*(draws[v] for v in parents), noise)[0]
 
         return sample
 

@@ -1,12 +1,14 @@
 """A prior from every distribution that PyMC ships, and exact draws from it."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
-import xarray as xr
 from pymc.distributions.shape_utils import change_dist_size
+from scipy import stats
 
 COV = np.array([[1.0, 0.6, -0.3], [0.6, 2.0, 0.4], [-0.3, 0.4, 0.7]])
 RING = np.roll(np.eye(5, dtype=int), 1, 0) + np.roll(np.eye(5, dtype=int), -1, 0)
@@ -122,7 +124,7 @@ NOT_SWEPT = {
     "Lognormal": "another name for LogNormal",
     "WishartBartlett": "a helper that declares Normal and ChiSquared variables",
 }
-PARENT_VALUES = (0.9, 1.5, 2.2)
+PARENT_VALUES = (0.9, 2.2)
 
 
 def model_of(name, random_parent=False):
@@ -142,6 +144,17 @@ def exact_draws(name, a, n, seed, shape=None):
     if name == "ICAR":
         precision = (np.diag(RING.sum(0)) - RING) / a**2 + 1 / (0.001 * 5) ** 2
         return rng.multivariate_normal(np.zeros(5), np.linalg.inv(precision), n)
+    if name == "CAR":  # PyMC's generator has the square of its density's precision.
+        precision = a * (np.diag(RING.sum(0)) - 0.8 * RING)
+        return rng.multivariate_normal(np.arange(5.0), np.linalg.inv(precision), n)
+    if name.startswith("Hurdle") and name.endswith(("Poisson", "Binomial")):  # PyMC's is slow.
+        counts = (
+            stats.poisson(2 * a) if name == "HurdlePoisson" else stats.nbinom(3, 3 / (3 + 2 * a))
+        )
+        size = (n, *(shape or ()))
+        return (counts.ppf(rng.uniform(counts.cdf(0), 1, size)) * (rng.random(size) < 0.7)).astype(
+            int
+        )
     if name == "GARCH11":  # PyMC's generator starts elsewhere than its density.
         values, variance = np.empty((n, 4)), np.full(n, 1.2**2)
         for step in range(4):
@@ -153,28 +166,16 @@ def exact_draws(name, a, n, seed, shape=None):
         arguments = ARGUMENTS[name](pt.constant(a, dtype="float64"))
         getattr(pm, name)("x", **arguments, **({"shape": shape} if shape else {}))
         many = change_dist_size(model["x"], (n,), expand=True)
-        return pm.draw(many, random_seed=rng, mode="FAST_COMPILE")
+        with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+            return pm.draw(many, random_seed=rng)
 
 
-def as_trace(draws, n_chains=4):
-    """A trace of independent draws, each shaped (draw, ...)."""
-    posterior = xr.Dataset(
-        {
-            name: (
-                ("chain", "draw", *(f"{name}_dim_{i}" for i in range(values.ndim - 1))),
-                values.reshape(n_chains, -1, *values.shape[1:]),
-            )
-            for name, values in draws.items()
-        }
-    )
-    return xr.DataTree.from_dict({"posterior": posterior})
-
-
-def prior_trace(name, random_parent=False, n=2400, seed=0):
+@cache
+def prior_draws(name, random_parent=False, n=2400, seed=0):
     if not random_parent:
-        return as_trace({"x": exact_draws(name, 1.5, n, seed)})
+        return {"x": exact_draws(name, 1.5, n, seed)}
     shape = (2,) if name in UNIVARIATE else None
-    parts = [exact_draws(name, a, n // 3, seed + i, shape) for i, a in enumerate(PARENT_VALUES)]
+    parts = [exact_draws(name, a, n // 2, seed + i, shape) for i, a in enumerate(PARENT_VALUES)]
     order = np.random.default_rng(seed).permutation(n)
-    parents = np.repeat(PARENT_VALUES, n // 3)
-    return as_trace({"a": parents[order], "x": np.concatenate(parts)[order]})
+    parents = np.repeat(PARENT_VALUES, n // 2)
+    return {"a": parents[order], "x": np.concatenate(parts)[order]}

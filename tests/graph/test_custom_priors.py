@@ -9,7 +9,7 @@ from scipy import stats
 from pymc_sensitivity.graph.blocks import NotAssessed
 from pymc_sensitivity.graph.fit import bind
 from pymc_sensitivity.graph.priors import prior_blocks
-from tests.graph.prior_cases import as_trace
+from tests.graph.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 LOG = pm.distributions.transforms.log
@@ -38,6 +38,16 @@ CASES = {
     "parent in a closure": (
         lambda a, n: pm.CustomDist("x", logp=lambda v: -0.5 * (v - a) ** 2, shape=n),
         lambda a: stats.norm(a),
+    ),
+    "logp and logcdf": (
+        lambda a, n: pm.CustomDist(
+            "x",
+            np.arange(n),
+            a,
+            logp=logistic_logp,
+            logcdf=lambda v, mu, s: -pt.softplus((mu - v) / s),
+        ),
+        lambda a: stats.logistic(np.arange(2), a),
     ),
     "discrete logp": (
         lambda a, n: pm.CustomDist(
@@ -86,7 +96,7 @@ def test_scores_match_the_known_distribution(case, random_parent):
     with pm.Model() as model:
         declare(pm.Uniform("a", 0.5, 2) if random_parent else pt.constant(1.5), 2)
     x = known(a).rvs((40, 2), random_state=rng)
-    fit = bind(as_trace({"a": a[:, 0], "x": x}), model)
+    fit = bind(trace_of(model, a=a[:, 0], x=x), model)
     (block,) = prior_blocks(model, ["x"])
     scores = block.elements.marginal.score(block.elements.draws(fit, slice(None)))
     if x.dtype.kind == "i":
@@ -121,6 +131,26 @@ def test_what_cannot_be_integrated_is_declined(arguments, reason):
     (block,) = prior_blocks(model)
     assert isinstance(block, NotAssessed)
     assert reason in block.reason
+
+
+def test_a_cdf_that_is_not_that_of_the_density_is_not_used():
+    with pm.Model() as model:
+        a = pm.HalfNormal("a")
+        pm.CustomDist("x", 0.0, a, logp=logistic_logp, logcdf=lambda v, mu, s: -pt.softplus(-3 * v))
+    a, x = np.linspace(1, 2, 8), np.linspace(-2, 2, 8)
+    scores = prior_blocks(model)[1].elements.draws(bind(trace_of(model, a=a, x=x), model), slice(1))
+    np.testing.assert_allclose(scores[:, 0], stats.norm.ppf(stats.logistic.cdf(x / a)), atol=1e-6)
+
+
+def test_a_graph_of_a_multivariate_is_not_pooled_as_if_independent():
+    def log_normals(mean, size):
+        return pt.exp(pm.MvNormal.dist(mean, np.array([[4, 1.9], [1.9, 1]])))
+
+    with pm.Model() as model:
+        pm.CustomDist("x", np.zeros(2), dist=log_normals)
+    (block,) = prior_blocks(model)
+    assert block.pool is None
+    np.testing.assert_allclose(block.elements.marginal.value(np.ones((1, 2))), np.exp([[2, 1]]))
 
 
 def test_a_multivariate_density_is_declined():

@@ -38,6 +38,14 @@ KNOWN = {
     "percentage": (lambda: 100 * share(), stats.beta(2, 3, scale=100)),
     "simplex": (lambda: pm.Dirichlet("w", [1, 2, 2])[:2].sum(), stats.beta(3, 2)),
     "correlation": (correlation, stats.beta(3, 3, -1, 2)),
+    "spatial": (
+        lambda: pm.CAR("x", np.zeros(2), np.array([[0, 1], [1, 0]]), 0.5, 4).sum(),
+        stats.norm(),
+    ),
+    "simplex with a parent": (
+        lambda: pm.Dirichlet("w", pm.Normal("m", 2, 1e-6) * np.ones(2))[0],
+        stats.beta(2, 2),
+    ),
     "multivariate child": (
         lambda: pm.MvNormal("x", pm.Normal("m") * np.ones(2), np.eye(2)).sum(),
         stats.norm(0, np.sqrt(6)),
@@ -93,6 +101,10 @@ def ambiguous():
     ("build", "message"),
     [
         (lambda: pm.Normal("x", pm.Flat("m")), "depends on m, and the prior is improper"),
+        (
+            lambda: pm.CustomDist("x", pm.Normal("m"), logp=lambda v, m: -((v - m) ** 2)),
+            "no generator",
+        ),
         (constrained, "the Potential p"),
         (ambiguous, "the Potential p may be a part of the prior"),
         (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "ordered"),

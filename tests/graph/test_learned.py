@@ -173,6 +173,29 @@ def test_coefficients_are_not_random_effects(predictor):
     assert verdict(model) == (False, NEITHER)
 
 
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_global_scale_of_a_regularised_horseshoe_is_that_of_its_local_scales(centred):
+    with pm.Model() as model:
+        tau, local, slab = sd("tau"), pm.HalfCauchy("local", 1, shape=3), sd("slab")
+        scale = tau * local * pt.sqrt(slab / (slab + tau**2 * local**2))
+        pm.Normal("y", X @ family(centred, 0, scale, 3), observed=Y)
+    assert verdict(model) == verdict(model, "local") == (True, SCALE)
+
+
+@pytest.mark.parametrize("reparameterize", [True, False])
+def test_a_latent_process_learns_its_scale_despite_the_jitter(reparameterize):
+    with pm.Model() as model:
+        gp = pm.gp.Latent(cov_func=sd() ** 2 * pm.gp.cov.ExpQuad(1, sd("ls")))
+        pm.Normal("y", gp.prior("f", X[:, :1], reparameterize=reparameterize), observed=Y)
+    assert verdict(model, model.free_RVs[-1].name) == (True, SCALE)
+
+
+def test_parameters_are_tried_inside_their_support():
+    with pm.Model() as model:
+        pm.Normal("y", family(True, 0, pt.sqrt(pm.Uniform("v", 10, 20) - 10))[GROUP], observed=Y)
+    assert verdict(model) == (True, SCALE)
+
+
 def test_a_fixed_scale_is_not_learned():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("u", real("m"), 2, shape=G)[GROUP], sd(), observed=Y)

@@ -14,7 +14,8 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.blocks import NotAssessed
 from pymc_sensitivity.graph.fit import bind
 from pymc_sensitivity.graph.priors import prior_blocks
-from tests.graph.prior_cases import COV, as_trace
+from tests.graph.prior_cases import COV
+from tests.graph.traces import posterior_of, trace, trace_of
 
 RNG = np.random.default_rng(0)
 ALL = slice(None)
@@ -33,7 +34,7 @@ def test_centred_noise_is_the_non_centred_variable():
     with pm.Model() as model:
         pm.StudentT("x", nu=4, mu=pm.Normal("mu"), sigma=pm.HalfNormal("tau"), shape=3)
     x = mu[:, None] + tau[:, None] * z
-    fit, block = bind(as_trace({"mu": mu, "tau": tau, "x": x}), model), by_name(model)["x"]
+    fit, block = bind(trace_of(model, mu=mu, tau=tau, x=x), model), by_name(model)["x"]
     assert (block.family, block.perturbed) == ("StudentT(4, mu, tau)", "noise")
     np.testing.assert_allclose(block.elements.draws(fit, ALL), z)
     np.testing.assert_allclose(block.elements.marginal.logpdf(z), stats.t.logpdf(z, 4))
@@ -51,7 +52,8 @@ def test_a_lazy_trace_gives_the_same_noise():
         s = pm.HalfNormal("s", shape=3)
         pm.Normal("x", np.array([[1.0], [2.0]]), s)
         pm.ZeroSumNormal("z", s[0], shape=(2, 3))
-    eager, lazy = (bind(trace, model) for trace in (as_trace(draws), as_trace(draws).chunk()))
+    posterior = posterior_of(model, draws)
+    eager, lazy = (bind(trace(posterior=group), model) for group in (posterior, posterior.chunk()))
     for block in prior_blocks(model, ["x", "z"]):
         for noise in (block.elements, block.pool.noise):
             chosen = np.array([3, 1])
@@ -65,7 +67,7 @@ def test_unequal_priors_are_pooled_in_their_noise():
     with pm.Model() as model:
         pm.Laplace("x", [0, 1], [2, 100])
         pm.Gamma("y", [1, 5], 1)
-    fit, blocks = bind(as_trace({"x": x, "y": x}), model), by_name(model)
+    fit, blocks = bind(trace_of(model, x=x, y=x), model), by_name(model)
     np.testing.assert_allclose(blocks["x"].pool.noise.draws(fit, ALL), (x - [0, 1]) / [2, 100])
     expected = stats.norm.ppf(stats.gamma.cdf(x, [1, 5]))
     np.testing.assert_allclose(blocks["y"].pool.noise.draws(fit, ALL), expected)
@@ -85,7 +87,7 @@ def test_an_observed_parent_stands_for_its_data():
     with pm.Model() as model:
         pm.Normal("x", pm.Normal("w", observed=[1.0, 2.0]), 2)
     x = RNG.normal(size=(40, 2))
-    fit = bind(as_trace({"x": x}), model)
+    fit = bind(trace_of(model, x=x), model)
     np.testing.assert_allclose(scores_of(by_name(model)["x"].elements, fit), (x - [1, 2]) / 2)
 
 
@@ -106,6 +108,13 @@ def test_what_is_not_a_proper_prior_is_listed_with_its_reason():
         assert word in block.reason
 
 
+def test_a_flat_prior_between_two_bounds_is_uniform():
+    with pm.Model() as model:
+        pm.Flat("x", transform=transforms.Interval(1, 5))
+    marginal = prior_blocks(model)[0].elements.marginal
+    assert marginal.logpdf(np.array([[2.0]])) == pytest.approx(-np.log(4))
+
+
 def test_a_series_has_a_start_and_innovations():
     with pm.Model() as model:
         pm.GaussianRandomWalk("x", sigma=2, init_dist=pm.Flat.dist(), shape=4)
@@ -120,7 +129,7 @@ def test_a_series_has_a_start_and_innovations():
 def test_lkj_rows_are_the_models_own_deterministics():
     with pm.Model() as model:
         pm.LKJCholeskyCov("c", n=3, eta=2, sd_dist=pm.Exponential.dist([1, 2, 3]))
-    fit = bind(as_trace({"c": RNG.uniform(0.2, 1, (40, 6))}), model)
+    fit = bind(trace_of(model, c=RNG.uniform(0.2, 1, (40, 6))), model)
     sds, correlations = prior_blocks(model)
     assert correlations.labels == ("c_corr[0, 1]", "c_corr[0, 2]", "c_corr[1, 2]")
     np.testing.assert_allclose(sds.elements.draws(fit, ALL), fit.values("c_stds"))
@@ -196,11 +205,7 @@ def test_named_dims_in_any_order():
     x -= x.mean(-1, keepdims=True)
     y = x.swapaxes(1, 2)
     draws = {"s": s, "mu": mu, "x": x, "y": y, "z": y, "c": x[:, 0], "u": s * 0 + 1}
-    trace = as_trace(draws)["posterior"].to_dataset()
-    for name in draws:
-        for axis, dim in enumerate(model.named_vars_to_dims[name]):
-            trace[name] = trace[name].rename({f"{name}_dim_{axis}": dim})
-    fit, blocks = bind(as_trace({}).from_dict({"posterior": trace}), model), by_name(model)
+    fit, blocks = bind(trace_of(model, **draws), model), by_name(model)
     noise = (x - mu[:, None]) / s[..., None]
     expected = {
         "s": stats.norm.ppf(2 * stats.t.cdf(s / 2, 3) - 1),

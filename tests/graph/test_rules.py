@@ -10,7 +10,8 @@ from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.fit import bind
 from pymc_sensitivity.graph.priors import prior_blocks
 from pymc_sensitivity.numerics.marginals.tails import score_within_step
-from tests.graph.prior_cases import ARGUMENTS, NOT_SWEPT, UNIVARIATE, model_of, prior_trace
+from tests.graph.prior_cases import ARGUMENTS, NOT_SWEPT, UNIVARIATE, model_of, prior_draws
+from tests.graph.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -37,7 +38,7 @@ def test_no_distribution_is_missed():
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_scores_are_standard_normal_under_the_prior(name, random_parent):
     model = model_of(name, random_parent)
-    fit = bind(prior_trace(name, random_parent), model)
+    fit = bind(trace_of(model, **prior_draws(name, random_parent)), model)
     for block in prior_blocks(model, ["x"]):
         assert isinstance(block, PriorBlock), block
         scores = scores_of(block.elements, fit)

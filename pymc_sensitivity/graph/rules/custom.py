@@ -3,70 +3,108 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.evaluate import compile_over_draws
 from pymc_sensitivity.graph.rules.continuous import IMPROPER
 from pymc_sensitivity.graph.rules.law import Declined, Law, Opaque
 from pymc_sensitivity.graph.rules.standardise import Subject
 from pymc_sensitivity.graph.walk import as_plain, placeholder, rebuild, sources
-from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal
 from pymc_sensitivity.numerics.marginals.discrete import Tabulated
 from pymc_sensitivity.numerics.marginals.integrated import Integrated
+from pymc_sensitivity.numerics.marginals.tails import Parametrised, log_complement, score_of_tails
 
 _NOT_ELEMENTWISE = "its density does not split into one term for each element"
+_TOO_SPREAD = "its mass is spread over too many integers to be summed"
+#: The most elements with random parents that each need an integral of their own at every draw.
+MOST_INTEGRALS = 100
 #: A discrete density is summed over -limit to limit, for the first limit that holds its mass.
 _INTEGER_LIMITS = (32, 1024, 32768)
-_LARGEST_TABLE = 50_000_000
+_LARGEST_TABLE, _VALUES_AT_ONCE = 50_000_000, 4_000_000
 
 
 def law_from_density(subject: Subject, bounds: tuple[Floats, Floats]) -> Law:
     """The law that `logp` defines between the bounds."""
-    density, parents = _compile(subject)
-    at_typical = _Density(density, subject.shape, tuple(map(subject.scope.typical, parents)))
+    term = _term(subject, pm.logp)
+    if term is None:
+        raise Declined("PyMC has no density for it")
+    if term.graph.ndim != len(subject.shape):
+        raise Declined(_NOT_ELEMENTWISE)
+    variables = subject.scope.variables
+    parents = [source for source in sources([term.graph], stop=variables) if source in variables]
+    typical = tuple(map(subject.scope.typical, parents))
+    at_typical = _Density(term.compile(parents), subject.shape, typical)
     discrete = not subject.dist.dtype.startswith("float")
     shared = at_typical.check(discrete, bounds)
 
-    def build(*draws: Floats) -> Marginal:
+    def integrate(*draws: Floats) -> Marginal:
         at_draws = replace(at_typical, parents=draws)
-        rows = np.arange(len(draws[0]))[:, None] if draws else np.array(0)
+        rows = np.arange(max(map(len, draws)))[:, None] if draws else np.array(0)
         indices: Any = (rows,) if shared else (rows, np.arange(subject.size))
-        if discrete:
-            return _tabulate(at_draws, indices)
-        return Integrated(at_draws, indices, *bounds)
+        return _tabulate(at_draws, indices) if discrete else Integrated(at_draws, indices, *bounds)
 
-    probe = build(*at_typical.parents).take(slice(32))
-    if not discrete and np.isnan(probe.score(probe.value(np.zeros((1, 1))))).any():
-        raise Declined(f"its density does not integrate: {IMPROPER}")
-    if parents:
-        return Opaque(tuple(as_plain(parent) for parent in parents), build)
-    return _with_edges(fixed) if isinstance(fixed := build(), Integrated) else fixed
+    marginal = integrate(*typical)
+    if np.isnan(marginal.take(slice(32)).log_tails(np.full((1, 1), 0.5))).any():
+        raise Declined(_TOO_SPREAD if discrete else f"its density does not integrate: {IMPROPER}")
+    if not parents:
+        return _with_edges(marginal) if isinstance(marginal, Integrated) else marginal
+    tensors = tuple(map(as_plain, parents))
+    if (cdf := _term(subject, pm.logcdf)) is not None:
+        function, elements = cdf.compile(parents), np.arange(subject.size)
+
+        def from_cdf(*draws: Floats) -> Marginal:
+            return _FromCdf(_Density(function, subject.shape, draws), elements, discrete)
+
+        if _agree(from_cdf(*typical), marginal, min(subject.size, 4)):
+            return Opaque(tensors, from_cdf)
+    if not shared and subject.size > MOST_INTEGRALS:
+        raise Declined(
+            f"more than {MOST_INTEGRALS} densities would have to be integrated at every draw; "
+            "give it a logcdf"
+        )
+    return Opaque(tensors, integrate)
 
 
-def _compile(subject: Subject) -> tuple[Callable[..., list[Floats]], list[Variable]]:
-    """The elementwise log-density, as a function of the value and the parents."""
-    variables = subject.scope.variables
-    stand_ins = {variable: placeholder(variable) for variable in variables}
-    node = subject.dist.owner
-    inputs = rebuild(node.inputs, {old: new for old, (_, new) in stand_ins.items()})
-    dist = node.clone_with_new_inputs(inputs, strict=False).outputs[subject.dist.index]
+def _agree(from_cdf: Marginal, integrated: Marginal, n_elements: int) -> bool:
+    """Whether a CDF is that of the density, which is what a sampler follows."""
+    from_cdf, integrated = from_cdf.take(slice(n_elements)), integrated.take(slice(n_elements))
+    for score in (-1.3, 0.1, 1.7):
+        z = integrated.value(np.full((1, n_elements), score))
+        if not np.allclose(from_cdf.log_tails(z), integrated.log_tails(z), atol=1e-3):
+            return False
+    return True
+
+
+class _Term(NamedTuple):
+    """A function of a distribution's value, such as its log-density."""
+
+    value: Variable
+    graph: TensorVariable
+
+    def compile(self, parents: list[Variable]) -> Callable[..., list[Floats]]:
+        return compile_over_draws([self.value, *parents], [self.graph])
+
+
+def _term(subject: Subject, derive: Callable[..., Any]) -> _Term | None:
+    """`pm.logp` or `pm.logcdf` at given parents, if PyMC can derive it."""
+    stand_ins = {variable: placeholder(variable) for variable in subject.scope.variables}
+    (dist,) = rebuild([subject.dist], {old: new for old, (_, new) in stand_ins.items()})
     value = pt.tensor(shape=subject.shape, dtype=subject.dist.dtype)
     try:
-        term = pm.logp(dist, value, warn_rvs=False)
-    except (NotImplementedError, RuntimeError) as error:
-        raise Declined("PyMC has no density for it") from error
-    if term.ndim != value.ndim:
-        raise Declined(_NOT_ELEMENTWISE)
+        graph = derive(dist, value, warn_rvs=False)
+    except (NotImplementedError, RuntimeError):
+        return None
     # The user's function may also reach the model's variables through its closure.
-    (term,) = rebuild([term], {plain: as_plain(old) for old, (plain, _) in stand_ins.items()})
-    parents = [source for source in sources([term], stop=variables) if source in variables]
-    return compile_over_draws([value, *parents], [term]), parents
+    (graph,) = rebuild([graph], {plain: as_plain(old) for old, (plain, _) in stand_ins.items()})
+    return _Term(value, graph)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +125,12 @@ class _Density:
 
     def __call__(self, z: Floats, draw: Any, element: Any = None) -> Floats:
         size, (n_rows, n_points) = math.prod(self.shape), z.shape
+        # Every evaluation is as wide as the variable, however few elements are wanted.
+        cost = n_rows * (n_points + size) if element is None else np.ptp(draw) * n_points * size
+        if cost > _VALUES_AT_ONCE and n_rows > 1:
+            halves = (slice(n_rows // 2), slice(n_rows // 2, None))
+            given = [array for array in (z, draw, element) if array is not None]
+            return np.concatenate([self(*(array[half] for array in given)) for half in halves])
         if element is None:  # All elements are alike, so each can take another point.
             padded = np.pad(z, ((0, 0), (0, -n_points % size)), mode="edge")
             draws = np.repeat(draw[:, 0], padded.shape[1] // size)
@@ -113,11 +157,34 @@ class _Density:
         expected = np.take_along_axis(level, choice, axis=0)
         if not np.allclose(self.whole(points[choice], 0), expected, rtol=1e-9, equal_nan=True):
             raise Declined(_NOT_ELEMENTWISE)
-        scalar_parents = all(parent.size == 1 for parent in self.parents)
+        scalar_parents = all(
+            parent.size == 1 and parent.dtype.kind == "f" for parent in self.parents
+        )
         moved = replace(self, parents=tuple(parent * 1.01 + 0.01 for parent in self.parents))
         levels = (level, moved.whole(np.repeat(points[:, None], size, axis=1), 0))
         alike = all(np.allclose(a, a[:, :1], rtol=1e-12, atol=0, equal_nan=True) for a in levels)
-        return scalar_parents and alike
+        return scalar_parents and alike and len(usable) > 1
+
+
+@dataclass(frozen=True, eq=False)
+class _FromCdf(Parametrised):
+    """Conditional scores from a log-CDF of the whole variable. It gives nothing else."""
+
+    log_cdf: _Density
+    elements: Ints
+    discrete: bool
+
+    def log_tails(self, z: Floats) -> tuple[Floats, Floats]:
+        values = np.repeat(z[:, :1], math.prod(self.log_cdf.shape), axis=1)
+        values[:, self.elements] = z
+        below = self.log_cdf.whole(values, slice(None))[:, self.elements]
+        # The upper tail is known only down to the rounding error of the CDF.
+        return below, log_complement(np.minimum(below, -1e-17))
+
+    def score(self, z: Floats) -> Floats:
+        return score_of_tails(*self.log_tails(z))
+
+    support = value = logpdf = None  # type: ignore[assignment]
 
 
 def _tabulate(density: _Density, indices: tuple[Any, ...]) -> Marginal:
@@ -130,7 +197,7 @@ def _tabulate(density: _Density, indices: tuple[Any, ...]) -> Marginal:
         mass = np.where(np.isnan(mass), -np.inf, mass)
         if (mass[:, [0, -1]].max(axis=1) < mass.max(axis=1) - 25).all():
             return Tabulated(mass.T.reshape(len(mass.T), *(columns[0].shape or (1,))), -limit)
-    raise Declined("its mass is spread over too many integers to be summed")
+    return Tabulated(np.full((1, 1), np.nan))
 
 
 def _with_edges(marginal: Integrated) -> Integrated:

@@ -11,6 +11,7 @@ from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_sensitivity.graph.align import model_shape
 from pymc_sensitivity.graph.blocks import NotAssessed, PriorBlock
@@ -72,7 +73,9 @@ def _typical(model: pm.Model, variable: Variable) -> Floats:
         inner = dist.owner.inputs[0] if op_name(dist) == "DimShuffle" else dist
         (point,) = rebuild([dist], {inner: support_point(inner)})
     parents = [source for source in sources([point], stop=variables) if source in variables]
-    return compile_over_draws(parents, [point])(*(_typical(model, v) for v in parents))[0]
+    (value,) = compile_over_draws(parents, [point])(*(_typical(model, v) for v in parents))
+    # Zero is the centre of many priors, and makes a scale degenerate.
+    return np.where(value == 0, 0.1, value) if value.dtype.kind == "f" else value
 
 
 def _distribution(variable: Variable, variables: set[Variable]) -> Any:
@@ -107,7 +110,7 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
     if subject.size == 0:
         raise Declined("it has no elements")
     dist = subject.dist
-    if op_name(dist) == "DimShuffle" and _support_axes(dist):
+    if op_name(dist) == "DimShuffle" and _support_axes(dist, subject.scope):
         return _transposed(subject, transform)
     if isinstance(dist.owner.op, pm.Simulator):
         raise Declined("it can be simulated but has no density")
@@ -122,8 +125,10 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
 
 def univariate_law(subject: Subject, transform: Any) -> Law | None:
     """The law of a variable whose elements are independent given its parents; else None."""
-    if _support_axes(subject.dist):
+    if _support_axes(subject.dist, subject.scope):
         return None
+    if isinstance(subject.dist.owner.op, pm.Flat | pm.HalfFlat):
+        return _flat_between_bounds(subject, transform)
     try:
         return subject.scope.law(subject.dist)
     except NoRule:
@@ -132,6 +137,23 @@ def univariate_law(subject: Subject, transform: Any) -> Law | None:
         raise Declined("it has only a density, on a support that is not one fixed interval")
     lower, upper = (np.array(edge.flat[0], float) for edge in bounds)
     return law_from_density(subject, (lower, upper))
+
+
+def _flat_between_bounds(subject: Subject, transform: Any) -> Law:
+    """A flat prior is proper, and uniform, if its transform has two finite bounds."""
+    bounds = transform_range(transform, subject.dist)
+    if bounds is None or not all(np.isfinite(edge).all() for edge in bounds):
+        raise Declined(continuous.IMPROPER)
+    lower = (
+        np.maximum(bounds[0], 0) if isinstance(subject.dist.owner.op, pm.HalfFlat) else bounds[0]
+    )
+    return continuous.LAWS[pm.Uniform](lower, bounds[1])
+
+
+def gaussian_of(dist: TensorVariable) -> multivariate.Gaussian | None:
+    """A multivariate normal as a map of standard noise; None for any other distribution."""
+    build = _look_up(multivariate.GAUSSIANS, dist)
+    return None if build is None else build(dist)
 
 
 def support_of(subject: Subject) -> tuple[Floats, Floats] | None:
@@ -162,10 +184,17 @@ def _transposed(subject: Subject, transform: Any) -> list[PriorBlock | NotAssess
     ]
 
 
-def _support_axes(dist: Any) -> int:
-    while op_name(dist) == "DimShuffle":
-        dist = dist.owner.inputs[0]
-    return int(getattr(dist.owner.op, "ndim_supp", 0) or 0)
+def _support_axes(dist: Any, scope: Scope) -> int:
+    """How many axes hold dependent elements. A CustomDist may have declared too few."""
+    if dist in scope.variables or dist.owner is None:
+        return 0
+    declared = int(getattr(dist.owner.op, "ndim_supp", 0) or 0)
+    if composite.is_custom(dist):
+        return max(declared, _support_axes(composite.inlined(dist), scope))
+    if isinstance(dist.owner.op, DimShuffle | Elemwise):
+        parts = [tensor for tensor in dist.owner.inputs if not scope.is_parameter(tensor)]
+        return max((_support_axes(part, scope) for part in parts), default=0)
+    return declared
 
 
 def _look_up(table: Mapping[Any, T], dist: TensorVariable) -> T | None:

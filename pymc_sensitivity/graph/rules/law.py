@@ -105,19 +105,31 @@ def rearranged(law: Law, move: Callable[[TensorVariable, int], TensorVariable]) 
     return map_parameters(law, leaf)
 
 
+def _leaves(law: Law) -> list[Any]:
+    found: list[Any] = []
+    map_parameters(law, lambda field: found.append(field) or field)  # type: ignore[func-returns-value]
+    return found
+
+
 def tensors_of(law: Law) -> list[TensorVariable]:
     """Every tensor that a law depends on."""
     found: list[Any] = []
-
-    def collect(field: Any) -> Any:
+    for field in _leaves(law):
         if isinstance(field, Opaque):
             found.extend(field.tensors)
         elif isinstance(field, Table | Variable):
             found.append(field.tensor if isinstance(field, Table) else field)
-        return field
-
-    map_parameters(law, collect)
     return list(dict.fromkeys(found))
+
+
+def is_elementwise(law: Law) -> bool:
+    """Whether each of a law's tensors broadcasts to the variable's shape."""
+    return not any(isinstance(field, Opaque | Table) for field in _leaves(law))
+
+
+def needs_quadrature(law: Law) -> bool:
+    """Whether a law is known only by a density."""
+    return any(isinstance(field, Opaque) or callable(field) for field in _leaves(law))
 
 
 def constants_of(law: Law) -> dict[TensorVariable, Floats]:

@@ -49,6 +49,10 @@ class Gaussian:
     #: How many of the last axes lose an element to a constraint.
     constrained_axes: int = 0
 
+    def form(self, subject: Subject) -> Form:
+        white = pt.tensor(shape=self.noise_shape(subject.shape), dtype="float64")
+        return Form(white, self.mean + self.colour(white), subject.is_variable)
+
     def noise_shape(self, shape: Shape) -> Shape:
         kept = len(shape) - self.constrained_axes
         return (*shape[:kept], *(length - 1 for length in shape[kept:]))
@@ -155,7 +159,7 @@ def _icar(adjacency: Any, sigma: Any, zero_sum_sd: Any) -> Gaussian:
         np.arange(len(values)) == 0, of_sum, values / real(sigma)[..., None] ** 2
     )
     gaussian = _spectral(pt.constant(0.0), vectors, precisions, 1.0)
-    # For the test of what is learned, the sum is as good as fixed.
+    # Coloured noise leaves that direction out, as the sum is all but fixed.
     free = vectors[:, 1:]
     return replace(
         gaussian, colour=lambda noise: (noise @ free / pt.sqrt(precisions[..., 1:])) @ free.T
@@ -188,12 +192,9 @@ def _gaussian_rule(build: Callable[..., Gaussian], subject: Subject) -> list[Pri
 
 
 def _pooled(block: PriorBlock, subject: Subject, noise: Noise, gaussian: Gaussian) -> PriorBlock:
-    def form() -> Form:
-        white = pt.tensor(shape=gaussian.noise_shape(subject.shape), dtype="float64")
-        return Form(white, gaussian.mean + gaussian.colour(white), subject.is_variable)
-
     if subject.size == 1:
         return block
+    form = partial(gaussian.form, subject)
     pool = Pool(noise, shares_scores=False, note=gaussian.convention, form=form)
     return replace(block, pool=pool, random_effect=block.perturbed != "marginal")
 

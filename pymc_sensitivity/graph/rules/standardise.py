@@ -19,6 +19,7 @@ from pymc_sensitivity.graph.rules.law import (
     bind,
     by_element,
     constants_of,
+    is_elementwise,
     tensors_of,
 )
 from pymc_sensitivity.numerics.arrays import Floats, Ints
@@ -157,16 +158,34 @@ class _Reader:
         subject = self._subject
         if subject.is_variable:
             return fit.values(subject.name, elements)
+        if fit.lazy:
+            return fit.columns(subject.value, elements)
         draws = evaluated(fit, [subject.value, *self._parents])[subject.value]
         return by_element(draws, subject.shape)[:, elements]
 
     def scores(self, fit: Fit, elements: slice | Ints = slice(None)) -> Floats:
         subject, z = self._subject, self.values(fit, elements)
-        marginal: Marginal = self._fixed or bind(
-            self._law, subject.shape, self._constants | evaluated(fit, self._parents)
-        )
-        marginal = marginal.take(elements)
+        marginal = self._marginal(fit, elements)
         if not marginal.has_atoms:
             return marginal.score(z)
         uniforms = fixed_uniforms(subject.name, len(z), np.arange(subject.size)[elements])
         return score_within_step(marginal, z, uniforms)
+
+    def _marginal(self, fit: Fit, elements: slice | Ints) -> Marginal:
+        law, shape = self._law, self._subject.shape
+        if self._fixed is not None:
+            return self._fixed.take(elements)
+        if not fit.lazy or not is_elementwise(law):
+            return bind(law, shape, self._constants | evaluated(fit, self._parents)).take(elements)
+        # The parameters of all the elements may not fit in memory, if the trace does not.
+        chosen = np.arange(self._subject.size)[elements]
+        columns = {}
+        for tensor in tensors_of(law):
+            known = self._constants.get(tensor)
+            first = fit.evaluate([tensor], slice(1))[0] if known is None else known
+            places = by_element(np.arange(first.size).reshape(first.shape), shape)[0].astype(int)
+            places = places[chosen] if len(places) > 1 else places
+            columns[tensor] = (
+                fit.columns(tensor, places) if known is None else known.reshape(1, -1)[:, places]
+            )
+        return bind(law, chosen.shape, columns)

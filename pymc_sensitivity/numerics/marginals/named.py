@@ -54,7 +54,7 @@ class Named(FromTails):
     def log_tails(self, z: Floats) -> Tails:
         z = np.floor(z) if self.discrete else z
         with _quietly():
-            below = np.asarray(self._scipy.cdf(z, *self.shapes))
+            below = np.asarray(np.maximum(self._scipy.cdf(z, *self.shapes), 0))
             above = np.asarray(1 - below)
             if (high := above < 1e-3).any():
                 point, part = self._at(high, z)
