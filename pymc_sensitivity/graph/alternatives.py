@@ -22,7 +22,7 @@ from pymc_sensitivity.graph.evaluate import compile_over_draws
 from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.graph.overlap import Comparison, is_flat
 from pymc_sensitivity.graph.priors import Priors
-from pymc_sensitivity.graph.rules.dispatch import _support_axes
+from pymc_sensitivity.graph.rules.dispatch import support_axes
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.marginals.tails import is_shared
 
@@ -134,9 +134,9 @@ class _Weigher:
 
     def _noise_of(self, change: Change) -> Noise:
         block, dist = self.priors.blocks(change.variable)[-1], change.new.dist
-        usable = not (_support_axes(dist) or is_discrete(dist) or is_discrete(change.old.dist))
+        usable = not (support_axes(dist) or is_discrete(dist) or is_discrete(change.old.dist))
         if usable and isinstance(block, PriorBlock):
-            if not _support_axes(change.old.dist):
+            if not support_axes(change.old.dist):
                 return block.elements
             if block.pool is not None and not dist.ndim:
                 return block.pool.noise
@@ -173,7 +173,7 @@ class _Weigher:
             causes == {f"an ordered transform on {change.variable}"}
             and not self.fit.model.potentials
             and change.position is None
-            and not (_support_axes(change.old.dist) or _support_axes(change.new.dist))
+            and not (support_axes(change.old.dist) or support_axes(change.new.dist))
             and all(m is not None and is_shared(m) for m in (comparison.old, comparison.new))
         )
 

@@ -15,7 +15,7 @@ from pymc_sensitivity.graph.declared import lineage, parents_of
 from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.graph.priors import Priors
 from pymc_sensitivity.graph.rules.describe import describe
-from pymc_sensitivity.graph.rules.dispatch import _distribution, _support_axes
+from pymc_sensitivity.graph.rules.dispatch import distribution_of, support_axes
 from pymc_sensitivity.graph.rules.standardise import Subject
 from pymc_sensitivity.graph.walk import as_plain, has_dims, is_random, placeholder, rebuild, sources
 from pymc_sensitivity.results.selection import match_names
@@ -94,14 +94,14 @@ def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
     if has_dims(dist):
         if dist.type.dims not in ((), getattr(variable.type, "dims", None)):
             raise SensitivityError(f"The alternative for {key!r} must have its dims, or none.")
-        dist = _distribution(dist, priors.variables)
+        dist = distribution_of(dist, priors.variables)
     read = sources([dist], stop=priors.variables)
     if not any(is_random(source) and source not in priors.variables for source in read):
         raise SensitivityError(f"The alternative for {key!r} is no distribution; see {_EXAMPLE}.")
     parents = parents_of(dist, priors.variables)
     if variable in lineage(parents, priors.variables):
         raise SensitivityError(f"The alternative for {key!r} depends on {name!r} itself.")
-    if position is not None and (_support_axes(old.dist) or _support_axes(dist)):
+    if position is not None and (support_axes(old.dist) or support_axes(dist)):
         raise SensitivityError(
             f"{key!r} cannot be changed alone, or to a multivariate prior, because the elements "
             f"would not be independent. Give an alternative for the whole of {name!r}."

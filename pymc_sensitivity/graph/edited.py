@@ -17,7 +17,7 @@ from pymc_sensitivity.graph.changes import Change, log_density
 from pymc_sensitivity.graph.declared import narrowing
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.overlap import Comparison, is_flat
-from pymc_sensitivity.graph.rules.dispatch import _support_axes, support_of
+from pymc_sensitivity.graph.rules.dispatch import support_axes, support_of
 from pymc_sensitivity.graph.rules.law import Declined, tensors_of
 from pymc_sensitivity.graph.walk import as_plain, has_dims, rebuild
 from pymc_sensitivity.numerics.marginals.derived import Scaled
@@ -72,7 +72,7 @@ class _Editor:
         return node.clone_with_new_inputs(inputs, strict=False).outputs[node.outputs.index(dist)]
 
     def _resized(self, change: Change, shape: tuple[int, ...]) -> Any:
-        batch = shape[: len(shape) - _support_axes(change.new.dist)]
+        batch = shape[: len(shape) - support_axes(change.new.dist)]
         return change_dist_size(self._fresh(change.new.dist), batch)
 
     def _add(self, variable: Variable) -> None:
@@ -155,7 +155,7 @@ def _log_ratio(change: Change) -> Any:
 def _location_and_scale(change: Change) -> tuple[Any, Any]:
     old = change.old
     try:
-        law = None if _support_axes(old.dist) else old.scope.law(old.dist)
+        law = None if support_axes(old.dist) else old.scope.law(old.dist)
     except Declined:
         law = None
     if isinstance(law, Scaled) and all(constant_value(t) is not None for t in tensors_of(law.base)):

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from pymc_sensitivity.graph.changes import Change
 from pymc_sensitivity.graph.fit import Fit
-from pymc_sensitivity.graph.rules.dispatch import _support_axes, univariate_law
+from pymc_sensitivity.graph.rules.dispatch import support_axes, univariate_law
 from pymc_sensitivity.graph.rules.law import Declined, bind, constants_of, tensors_of
 from pymc_sensitivity.graph.rules.standardise import Subject
 from pymc_sensitivity.numerics.arrays import Floats, Ints
@@ -34,7 +34,7 @@ def marginal_of(fit: Fit, subject: Subject, rows: Ints, transform: Any = None) -
         whole = isinstance(subject.dist.owner.op, pm.Flat)
         subject = replace(subject, dist=(pm.Normal if whole else pm.HalfNormal).dist())
     try:
-        multivariate = _support_axes(subject.dist)
+        multivariate = support_axes(subject.dist)
         law = (
             subject.scope.law(subject.dist) if multivariate else univariate_law(subject, transform)
         )
@@ -85,7 +85,7 @@ class Comparison:
         if old is None or new is None:
             alike = type(change.old.dist.owner.op) is type(change.new.dist.owner.op)
             unbounded = old is not None and not np.isfinite(np.broadcast_arrays(*old.support)).any()
-            if unbounded or (alike and _support_axes(change.old.dist)):
+            if unbounded or (alike and support_axes(change.old.dist)):
                 return ""
             return f"the support of the alternative for {change.key} could not be checked"
         if any(marginal.has_atoms and not marginal.discrete for marginal in (old, new)):
@@ -156,7 +156,7 @@ class Comparison:
 
 
 def _surface(subject: Subject) -> str:
-    if not _support_axes(subject.dist):
+    if not support_axes(subject.dist):
         return ""
     dist = subject.dist
     while not hasattr(dist.owner.op, "ndim_supp"):

@@ -34,12 +34,12 @@ def _censored(dist: TensorVariable, scope: Scope) -> Law:
 
 def _mixture(dist: TensorVariable, scope: Scope) -> Law:
     _, weights, *components = dist.owner.inputs
-    support_axes = dist.owner.op.ndim_supp
+    n_axes = dist.owner.op.ndim_supp
     laws = [scope.law(component) for component in components]
     if len(components) == 1:
-        count = int(constant_value(components[0].shape[-1 - support_axes]))  # type: ignore[arg-type]
-        laws = [_component(laws[0], index, support_axes) for index in range(count)]
-    shares = (pt.shape_padright(weights[..., i], support_axes) for i in range(len(laws)))
+        count = int(constant_value(components[0].shape[-1 - n_axes]))  # type: ignore[arg-type]
+        laws = [_component(laws[0], index, n_axes) for index in range(count)]
+    shares = (pt.shape_padright(weights[..., i], n_axes) for i in range(len(laws)))
     return Mixture(tuple(shares), tuple(laws))
 
 

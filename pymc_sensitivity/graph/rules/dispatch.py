@@ -11,10 +11,10 @@ from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_sensitivity.graph.align import model_shape
 from pymc_sensitivity.graph.blocks import NotAssessed, PriorBlock
+from pymc_sensitivity.graph.compat import inner_graph
 from pymc_sensitivity.graph.declared import parents_of, transform_range
 from pymc_sensitivity.graph.density import observed_values
 from pymc_sensitivity.graph.evaluate import compile_over_draws
@@ -35,6 +35,7 @@ from pymc_sensitivity.graph.rules.standardise import Rule, Subject, block_of
 from pymc_sensitivity.graph.walk import (
     as_plain,
     has_dims,
+    is_random,
     lower_dims,
     op_name,
     placeholder,
@@ -56,7 +57,7 @@ RULES: dict[Any, Rule] = multivariate.RULES | lkj.RULES | series.RULES
 def subject_of(model: pm.Model, variable: Variable, variables: set[Variable]) -> Subject:
     """What the rules need to know about a free variable."""
     scope = Scope(variables, law_of, blocks_of, partial(_typical, model))
-    dist = _distribution(variable, variables)
+    dist = distribution_of(variable, variables)
     shape = model_shape(model, variable)
     return Subject(
         str(variable.name), describe(dist, scope), dist, as_plain(variable), shape, scope
@@ -69,7 +70,7 @@ def _typical(model: pm.Model, variable: Variable) -> Floats:
     if variable in model.observed_RVs:
         point = observed_values(model)[variable]
     else:
-        dist = _distribution(variable, variables)
+        dist = distribution_of(variable, variables)
         inner = dist.owner.inputs[0] if op_name(dist) == "DimShuffle" else dist
         (point,) = rebuild([dist], {inner: support_point(inner)})
     parents = [source for source in sources([point], stop=variables) if source in variables]
@@ -78,7 +79,7 @@ def _typical(model: pm.Model, variable: Variable) -> Floats:
     return np.where(value == 0, 0.1, value) if value.dtype.kind == "f" else value
 
 
-def _distribution(variable: Variable, variables: set[Variable]) -> Any:
+def distribution_of(variable: Variable, variables: set[Variable]) -> Any:
     """A copy of a variable that is not itself one of the model's, with ordinary axes."""
     assert variable.owner is not None
     copy = variable.owner.clone().outputs[variable.index]  # type: ignore[index]
@@ -110,7 +111,7 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
     if subject.size == 0:
         raise Declined("it has no elements")
     dist = subject.dist
-    if op_name(dist) == "DimShuffle" and _support_axes(dist, subject.scope):
+    if op_name(dist) == "DimShuffle" and support_axes(dist):
         return _transposed(subject, transform)
     if isinstance(dist.owner.op, pm.Simulator):
         raise Declined("it can be simulated but has no density")
@@ -125,7 +126,7 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
 
 def univariate_law(subject: Subject, transform: Any) -> Law | None:
     """The law of a variable whose elements are independent given its parents; else None."""
-    if _support_axes(subject.dist, subject.scope):
+    if support_axes(subject.dist):
         return None
     if isinstance(subject.dist.owner.op, pm.Flat | pm.HalfFlat):
         return _flat_between_bounds(subject, transform)
@@ -184,17 +185,15 @@ def _transposed(subject: Subject, transform: Any) -> list[PriorBlock | NotAssess
     ]
 
 
-def _support_axes(dist: Any, scope: Scope) -> int:
+def support_axes(dist: Any) -> int:
     """How many axes hold dependent elements. A CustomDist may have declared too few."""
-    if dist in scope.variables or dist.owner is None:
-        return 0
+    while op_name(dist) == "DimShuffle":
+        dist = dist.owner.inputs[0]
     declared = int(getattr(dist.owner.op, "ndim_supp", 0) or 0)
-    if composite.is_custom(dist):
-        return max(declared, _support_axes(composite.inlined(dist), scope))
-    if isinstance(dist.owner.op, DimShuffle | Elemwise):
-        parts = [tensor for tensor in dist.owner.inputs if not scope.is_parameter(tensor)]
-        return max((_support_axes(part, scope) for part in parts), default=0)
-    return declared
+    if declared or not composite.is_custom(dist):
+        return declared
+    parts = filter(is_random, sources([inner_graph(dist.owner.op).outputs[dist.index]]))
+    return min(max(map(support_axes, parts), default=0), dist.ndim)
 
 
 def _look_up(table: Mapping[Any, T], dist: TensorVariable) -> T | None:
