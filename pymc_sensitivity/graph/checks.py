@@ -16,6 +16,7 @@ from pymc_sensitivity.graph.align import SAME_MODEL, SAMPLE_DIMS, Aligner
 from pymc_sensitivity.graph.density import log_jacobians, log_terms
 from pymc_sensitivity.graph.draws import positions
 from pymc_sensitivity.graph.evaluate import constant_value
+from pymc_sensitivity.graph.walk import is_random, sources
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.trace import get_group
 
@@ -137,7 +138,8 @@ def _check_density(fit: "Fit", stats: xr.Dataset | None) -> bool:
         everything = [*terms.values(), *jacobians.values()]
         ours = _total(fit, everything, _probes(fit))
     except (NotImplementedError, SensitivityError):
-        return False  # The density is not known, or is random as with minibatches.
+        fit.has_density = False
+        return False
     except (ValueError, IndexError) as error:
         raise ModelMismatchError(
             f"The model's log-density cannot be evaluated at the draws ({error}), as happens when "
@@ -194,8 +196,14 @@ def _rounded_onto_edge(fit: "Fit", name: str, parts: list[Variable], rows: Ints)
 
 def _parents_rounded(fit: "Fit", variable: Variable, row: int) -> bool:
     """Whether a parameter has underflowed or saturated, so that the density is undefined."""
-    random = [v for v in variable.owner.inputs if getattr(v.type, "dtype", "").startswith("float")]
-    random = [v for v in random if constant_value(v) is None]
+    free = fit.model.free_RVs
+    # The parameters of a distribution nested in this one are reached through their own parents.
+    random = [v for v in ancestors(variable.owner.inputs, blockers=free) if v in free]
+    for parameter in variable.owner.inputs:
+        drawn = [v for v in sources([parameter], free) if is_random(v)]
+        if drawn and all(v in free for v in drawn):
+            random.append(parameter)
+    random = [v for v in random if v.type.dtype.startswith("float") and fit.can_evaluate(v)]
     values = fit.evaluate(random, np.array([row])) if random else []
     return any(((x == 0) | (x == 1) | ~np.isfinite(x)).any() for x in values)
 

@@ -19,8 +19,10 @@ from pymc_sensitivity.graph.walk import is_random, op_name, scalar_constant, sou
 _NAMES: dict[str, tuple[str | None, ...]] = {
     "AutoRegressiveRV": ("rho", "sigma", "init_dist", None),
     "CensoredRV": ("dist", "lower", "upper"),
+    "DiracDeltaRV": (None,),
     "DiscreteUniformRV": (None, None),
     "ExponentialRV": ("scale",),
+    "GARCH11RV": ("omega", "alpha_1", "beta_1", "initial_vol", None, None),
     "HalfNormalRV": (None, "sigma"),
     "HyperGeometricRV": (None, None, None),
     "InterpolatedRV": (None, None, None),
@@ -29,6 +31,7 @@ _NAMES: dict[str, tuple[str | None, ...]] = {
     "RandomWalkRV": ("init_dist", "innovation_dist", None),
     "WaldRV": ("mu", "lam", None),
     "ZeroSumNormalRV": ("sigma", None),
+    "_HurdleRV": ("w", None, "dist"),
     "_LKJCholeskyCovRV": (None, "eta", "sd_dist"),
 }
 _COUNTS = ("n", "K")
@@ -80,6 +83,8 @@ def named_parameters(dist: Variable) -> dict[str, Variable]:
             "w",
             *(f"comp_dists{i if len(params) > 2 else ''}" for i in range(len(params) - 1)),
         )
+    if kind == "EulerMaruyamaRV":
+        names = ("init_dist", None, *(f"sde_pars{i}" for i in range(len(params) - 2)))
     if len(names) != len(params):
         names = tuple(f"param{i}" for i in range(len(params)))
     counts = () if kind == "NegBinomialRV" else _COUNTS

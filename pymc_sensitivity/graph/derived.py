@@ -176,7 +176,10 @@ def _unknown(moved: Fit, flat: Ints) -> NDArray[Any]:
 def _expression_at(expr: Variable, moved: Fit, flat: Ints) -> NDArray[Any]:
     if expr in moved.stored and expr in moved.model.free_RVs:
         return moved.stored[expr].read(ALL, flat)
-    return moved.columns(expr, flat) if moved.can_evaluate(expr) else _unknown(moved, flat)
+    try:
+        return moved.columns(expr, flat)
+    except SensitivityError:  # It needs a variable that the trace lacks, or it has its own noise.
+        return _unknown(moved, flat)
 
 
 def _function_at(name: str, function: Function, moved: Fit, flat: Ints) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Constant, Variable
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.elementwise import working_dtype
 from pymc_sensitivity.graph.kernels import count_draws, spread
-from pymc_sensitivity.graph.program import Program
+from pymc_sensitivity.graph.program import Program, RaggedError
 from pymc_sensitivity.graph.walk import as_plain, detach, is_random, sources
 
 # Draws are run in chunks whose widest array has about this many elements, to stay in the cache.
@@ -66,13 +66,20 @@ class _OverDraws:
         n = count_draws(*arrays)
         with np.errstate(all="ignore"):
             constants = self.program.constants()
-            if self.chunk is None and n > 8:
-                _, widest = self.program.run([a[:2] for a in arrays], constants)
-                budget = LOOP_CHUNK_ELEMENTS if self.program.loops else CHUNK_ELEMENTS
-                self.chunk = max(budget // widest, 4)
-            if self.chunk is None or n <= self.chunk:
-                return [spread(out, n) for out in self.program.run(arrays, constants)[0]]
-            return self._in_chunks(arrays, constants, n, self.chunk)
+            try:
+                return self._run(arrays, constants, n)
+            except RaggedError:
+                self.chunk = 1
+                return self._run(arrays, constants, n)
+
+    def _run(self, arrays: list[Any], constants: Any, n: int) -> list[Any]:
+        if self.chunk is None and n > 8:
+            _, widest = self.program.run([a[:2] for a in arrays], constants)
+            budget = LOOP_CHUNK_ELEMENTS if self.program.loops else CHUNK_ELEMENTS
+            self.chunk = max(budget // widest, 4)
+        if self.chunk is None or n <= self.chunk:
+            return [spread(out, n) for out in self.program.run(arrays, constants)[0]]
+        return self._in_chunks(arrays, constants, n, self.chunk)
 
     def _in_chunks(self, arrays: list[Any], constants: Any, n: int, chunk: int) -> list[Any]:
         outputs: list[Any] = []
@@ -84,6 +91,8 @@ class _OverDraws:
                 for varies, part in zip(self.varies, parts, strict=True)
             ]
             for varies, whole, part in zip(self.varies, outputs, parts, strict=True):
+                if part.shape[1:] != whole.shape[1:]:
+                    raise RaggedError("The shape of an expression differs from draw to draw.")
                 if varies:
                     whole[rows] = part
         return outputs

@@ -60,6 +60,8 @@ class Fit:
     #: Phrases that make every result unreliable.
     doubts: list[str] = field(default_factory=list)
     n_divergent: int = 0
+    #: False where the log-density is unknown or random, as with minibatches.
+    has_density: bool = True
     _functions: dict[Any, Any] = field(default_factory=dict, repr=False)
     _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
 

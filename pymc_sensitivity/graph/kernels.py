@@ -178,6 +178,15 @@ def _dot(node: Apply, a: Any, b: Any) -> Any:
     return a @ b
 
 
+def _convolve(node: Apply, a: Any, b: Any, full: Any) -> Any:
+    signal, taps = (a, b) if a.shape[1] >= b.shape[1] else (b, a)
+    length, width = signal.shape[1], taps.shape[1]
+    out = np.zeros((count_draws(a, b), length + width - 1), np.result_type(a, b))
+    for lag in range(width):
+        out[:, lag : lag + length] += taps[:, lag, None] * signal
+    return out if full[0] else out[:, width - 1 : length]
+
+
 def _sparse_dot(node: Apply, a: Any, b: Any) -> Any:
     if sparse.issparse(a) and isinstance(b, np.ndarray):
         columns = np.moveaxis(b, 1, 0)
@@ -256,6 +265,7 @@ KERNELS: dict[str, Kernel] = {
     "CheckAndRaise": _check,
     "Cholesky": _cholesky,
     "CholeskySolve": _solver(_cholesky_solve),
+    "Convolve1d": _convolve,
     "CumOp": _cumulate,
     "DeepCopyOp": _same,
     "Det": lambda node, a: np.linalg.det(a),
@@ -279,6 +289,7 @@ KERNELS: dict[str, Kernel] = {
     "Solve": _solve,
     "SolveTriangular": _solver(lambda op, a, b: _substitute(a, b, op.lower, op.unit_diagonal)),
     "SpecifyShape": _same,
+    "SplineWrapper": lambda node, x: np.asarray(node.op.spline(x)),
     "Split": _split,
     "StructuredDot": _sparse_dot,
     "Subtensor": _slice,

@@ -39,6 +39,10 @@ _KEEP_ZERO = frozenset({
 })  # fmt: skip
 
 
+class RaggedError(SensitivityError):
+    """A value whose shape depends on the draw, as after a while loop or a mask."""
+
+
 class Program:
     """A graph, ready to run on arrays with a leading draw axis."""
 
@@ -221,7 +225,7 @@ def _draw_by_draw(node: Apply, args: Sequence[Any]) -> list[Any]:
     spoilt = [np.full(np.shape(value), np.nan) for value in valid]
     columns = list(zip(*(result or spoilt for result in results), strict=True))
     if any(np.shape(value) != np.shape(column[0]) for column in columns for value in column):
-        raise SensitivityError(f"The shape of {node.op} differs from draw to draw.")
+        raise RaggedError(f"The shape of {node.op} differs from draw to draw.")
     return [
         np.array(column).astype(working_dtype(output.type.dtype), copy=False)
         for column, output in zip(columns, node.outputs, strict=True)

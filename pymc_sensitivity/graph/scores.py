@@ -228,6 +228,8 @@ def _comparisons(condition: Variable) -> Iterator[Variable]:
     """The comparisons that a logical expression joins."""
     if op_name(condition) in _COMPARISONS:
         yield condition
+    elif op_name(condition) == "AND" and {"EQ", "IsInf"} & {*map(op_name, condition.owner.inputs)}:
+        return  # A guard for a single point, such as 0 ** 0.
     elif condition.owner is not None and condition.type.dtype == "bool":
         for part in condition.owner.inputs:
             yield from _comparisons(part)

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.compile.mode import Mode
 from pytensor.ifelse import ifelse
+from pytensor.tensor.signal import convolve1d
 from scipy import sparse, special
 
 from pymc_sensitivity import SensitivityError
@@ -41,6 +42,8 @@ EXPRESSIONS = {
     "solve fixed": pt.linalg.solve_triangular(np.tril(FIXED[1:] + 1), V, lower=True),
     "solve by factor": pt.linalg.cho_solve((pt.linalg.cholesky(SQUARE), True), M),
     "softmax": pt.special.softmax(M, axis=0) + pt.logsumexp(M, axis=1) + pt.logaddexp(V, M),
+    "convolve": convolve1d(V, M.ravel(), mode="valid") + convolve1d(V, V, mode="full").sum(),
+    "ragged": M[M > 0].sum() + pt.arange(K[0]).size,
     "branch": ifelse(V[0] > 0, V, 2 * V),
     "fixed": pt.zeros_like(M) + M.shape[0],
 }
