@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -71,6 +72,19 @@ class Quantities:
                 slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
                 self._recomputable = (np.abs(again - known) <= slack).all(axis=0)
         return self._recomputable
+
+    def take(self, kept: Bools) -> "Quantities":
+        """Some of the quantities."""
+        parts = np.split(kept, np.cumsum([len(flat) for _, flat in self._chosen])[:-1])
+        chosen = [(s, flat[own]) for (s, flat), own in zip(self._chosen, parts, strict=True)]
+        return Quantities(
+            list(compress(self.elements, kept)),
+            self.values[:, kept],
+            list(compress(self.kinds, kept)),
+            self.left_out,
+            self._fit,
+            [(source, flat) for source, flat in chosen if len(flat)],
+        )
 
     def reads(self, data: Variable) -> Bools:
         """Which quantities may be computed from a `pm.Data`, given the free variables."""
