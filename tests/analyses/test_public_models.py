@@ -1,0 +1,48 @@
+"""Well-known models run with default arguments, and every free variable is assessed."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import pymc_sensitivity as pms
+from tests.public_models import MODELS
+
+#: The random effects of each model, and what the model learns of their families.
+FAMILIES = {
+    "radon": {"a": "location and scale"},
+    "eight_schools": {"eta": "location and scale"},
+    "rat_tumours": {"theta": ""},
+    "horseshoe": {"lam": "scale", "z": "scale"},
+    "mixture": {},
+    "stochastic_volatility": {"volatility": "scale"},
+    "hsgp": {"f_hsgp_coeffs": "scale"},
+    "correlated_slopes": {"z": "location and scale"},
+    "ordinal_regression": {},
+    "survival": {},
+    "meta_analysis": {"delta_raw": "location and scale"},
+    "bambi_glmm": {"1|herd_offset": "location and scale"},
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_priors_are_found(name):
+    table = pms.find_priors(MODELS[name]())
+    assert table["assessed"].all()
+    assert table["learns"][table["random_effect"]].to_dict() == FAMILIES[name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_default_arguments(name):
+    model = MODELS[name]()
+    settings = dict(draws=400, tune=400, chains=2, cores=1, random_seed=1, progressbar=False)
+    if isinstance(model, pm.Model):
+        idata = pm.sample(model=model, nuts_sampler="nutpie", **settings)
+    else:
+        idata = model.fit(inference_method="nutpie", **settings)
+    result = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
+    assert set(result["prior_variable"].values) == set(pms.find_priors(model).index)
+    varies = result["posterior_sd"] > 1e-12
+    assert np.isfinite(result["norm"].sel(quantity=varies)).all()
+    assert (result["reliable"] == (result["reason"] == "")).all()
+    assert len(pms.summary(result)) > 0
