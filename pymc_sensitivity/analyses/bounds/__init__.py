@@ -1,0 +1,1 @@
+"""Finite changes of one prior: worst cases, contamination bounds and tipping points."""
