@@ -18,6 +18,7 @@ html_show_copyright = False
 
 myst_enable_extensions = ["amsmath", "colon_fence", "deflist", "dollarmath"]
 myst_heading_anchors = 3
+add_module_names = False
 autodoc_typehints = "none"
 napoleon_use_rtype = False
 

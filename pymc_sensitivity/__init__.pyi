@@ -19,10 +19,10 @@ from .reporting.page import report as report
 from .results.summary import summary as summary
 
 __version__: str
+from .analyses.bounds.contamination import contamination_bounds as contamination_bounds
+from .analyses.bounds.tipping import tipping_point as tipping_point
+from .analyses.bounds.worst_case import worst_case as worst_case
 from .analyses.find_priors import find_priors as find_priors
 from .analyses.hyperparameters import hyperparameter_sensitivity as hyperparameter_sensitivity
 from .numerics.constraints import Constraint as Constraint
 from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters
-from .analyses.bounds.contamination import contamination_bounds as contamination_bounds
-from .analyses.bounds.tipping import tipping_point as tipping_point
-from .analyses.bounds.worst_case import worst_case as worst_case

@@ -88,12 +88,13 @@ class Matplotlib:
             target.xaxis.get_offset_text().set_size(8)
             target.yaxis.get_offset_text().set_size(8)
         if keys:
-            widest = 0.5 + 0.07 * max(map(len, keys))
+            inches = [0.6 + 0.07 * len(label) for label in keys]
+            room = figure.get_figwidth()
             figure.legend(
                 list(keys.values()),
                 list(keys),
                 loc="outside lower center",
-                ncols=max(1, int(figure.get_figwidth() / widest)),
+                ncols=len(keys) if sum(inches) < room else max(1, int(room / max(inches))),
                 fontsize=9,
                 frameon=False,
             )
@@ -184,9 +185,9 @@ class Bokeh(Matplotlib):
                 outline_line_color=None,
                 toolbar_location=None,
             )
-            strip.add_layout(
-                Legend(items=items, ncols=ncols, location="center", inactive_fill_alpha=0)
-            )
+            legend = Legend(ncols=ncols, location="center", inactive_fill_alpha=0)
+            legend.update(items=items)
+            strip.add_layout(legend)
             figure.children.append((strip, max(rows) + 1, 0, 1, columns))
         if caption:
             note = Div(text=caption, render_as_text=True, disable_math=True)

@@ -76,7 +76,7 @@ def plot_influence(
     canvas = Canvas(
         {"prior": list(priors), "quantity": list(quantities)},
         _VISUALS,
-        panel_size=(2.6, 1.8) if len(priors) > 1 else (3.2, 2.6),
+        panel_size=(2.6, 1.8) if max(len(priors), len(quantities)) > 2 else (3.2, 2.4),
         plot_collection=plot_collection,
         backend=backend,
         visuals=visuals,
@@ -90,7 +90,7 @@ def plot_influence(
             panel.label(
                 title=wrapped(quantities[quantity], 26) if row == 0 else "",
                 x=wrapped(_axis_label(pair, priors[prior]), 34),
-                y="influence" if column == 0 else "",
+                y=wrapped(f"influence of {priors[prior]}", 20) if column == 0 else "",
             )
     return canvas.finish(left_off(whole, prior=len(priors), quantity=len(quantities)))
 

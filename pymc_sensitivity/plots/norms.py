@@ -11,15 +11,16 @@ from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
 from pymc_sensitivity.plots.ranking import check_count, left_off, most_pressing, relative_norms
+from pymc_sensitivity.results import verdict
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
-from pymc_sensitivity.results.verdict import SENSITIVE, judge
 
 _MOST_PRINTED_CELLS = 600
 # The colour scale ends here, so that one vague prior does not wash out the rest.
 _DARKEST = 3.0
 _MARKS: dict[str, dict[str, Any]] = {
     "sensitive": {"color": "C1", "label": "sensitive"},
+    "undecided": {"color": "C1", "facecolor": "B0", "label": "verdict unreliable"},
     "point": {"label": "norm"},
     "unreliable": {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable norm"},
 }
@@ -59,8 +60,8 @@ def plot_norms(
         The most priors and quantities to draw; None draws all. "auto" is 6 quantities for
         intervals and 12 for a heat map.
     visuals : mapping, optional
-        From "point", "sensitive", "unreliable", "interval", "cells", "value", "title" or "xlabel"
-        to its keyword arguments or False; False also drops "legend" or "caption".
+        From "point", "sensitive", "undecided", "unreliable", "interval", "cells", "value", "title"
+        or "xlabel" to its keyword arguments or False; False also drops "legend" or "caption".
     plot_collection, backend, labeller, **pc_kwargs : optional
         As in arviz-plots.
 
@@ -95,32 +96,32 @@ def plot_norms(
         size = (1.8 + margin + 0.7 * len(quantities), max(1.2 + 0.3 * rows, 2.4))
     canvas = Canvas(
         {} if heatmap else {"quantity": list(quantities)},
-        ("point", "sensitive", "unreliable", "interval", "cells", "value"),
+        (*_MARKS, "interval", "cells", "value"),
         panel_size=size,
         plot_collection=plot_collection,
         backend=backend,
         visuals=visuals,
         **pc_kwargs,
     )
-    sensitive = judge(group).code == SENSITIVE
+    verdicts = verdict.judge(group).code
     notes = [left_off(whole, prior=rows, quantity=len(quantities))]
     if heatmap:
-        notes += _draw_heatmap(canvas.panel(), group, sensitive, priors, quantities)
+        notes += _draw_heatmap(canvas.panel(), group, verdicts, priors, quantities)
     else:
         for at, (quantity, title) in enumerate(quantities.items()):
             panel = canvas.panel(quantity=quantity)
-            _draw_ranking(panel, group.isel(quantity=at), sensitive[:, at], priors, rows)
+            _draw_ranking(panel, group.isel(quantity=at), verdicts[:, at], priors, rows)
             panel.label(title=wrapped(title, 30), x="norm ± 2 MCSE")
     return canvas.finish(". ".join(filter(None, notes)))
 
 
 def _draw_ranking(
-    panel: Panel, column: xr.Dataset, sensitive: np.ndarray, labels: dict[str, str], count: int
+    panel: Panel, column: xr.Dataset, verdicts: np.ndarray, labels: dict[str, str], count: int
 ) -> None:
     size = np.nan_to_num(column["norm"].values, nan=-1)
     single = column["role"].values == "random effect"
     # Hundreds of random effects must not push out the priors that carry a verdict.
-    kept = np.lexsort((-size, single, ~sensitive))[:count]
+    kept = np.lexsort((-size, single, verdicts != verdict.SENSITIVE))[:count]
     order = kept[np.argsort(size[kept], kind="stable")]
     norm, error, reliable = (
         column[name].values[order] for name in ("norm", "norm_mcse", "reliable")
@@ -129,7 +130,8 @@ def _draw_ranking(
     high = np.fmax(norm, norm + 2 * error)
     panel.segments("interval", np.maximum(norm - 2 * error, 0), high, y, y, color="B2", width=1.2)
     for name, chosen, diameter in (
-        ("sensitive", sensitive[order], 10),
+        ("sensitive", verdicts[order] == verdict.SENSITIVE, 10),
+        ("undecided", (verdicts[order] == verdict.UNRELIABLE) & reliable, 10),
         ("point", reliable, 5),
         ("unreliable", ~reliable, 5),
     ):
@@ -146,7 +148,7 @@ def _draw_ranking(
 def _draw_heatmap(
     panel: Panel,
     group: xr.Dataset,
-    sensitive: np.ndarray,
+    verdicts: np.ndarray,
     priors: dict[str, str],
     quantities: dict[str, str],
 ) -> list[str]:
@@ -162,7 +164,11 @@ def _draw_heatmap(
             text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
             ink = "#ffffff" if relative[row, column] > 0.6 * darkest else "#000000"
             panel.text("value", column, len(priors) - 1 - row, text, color=ink)
-    for name, chosen, side in (("sensitive", sensitive, -0.41), ("unreliable", ~reliable, 0.41)):
+    for name, chosen, side in (
+        ("sensitive", verdicts == verdict.SENSITIVE, -0.41),
+        ("undecided", (verdicts == verdict.UNRELIABLE) & reliable, -0.41),
+        ("unreliable", ~reliable, 0.41),
+    ):
         rows, columns = np.nonzero(chosen[::-1])
         if rows.size:
             panel.points(name, columns + side, rows + 0.2, **_MARKS[name])

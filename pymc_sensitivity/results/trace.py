@@ -150,7 +150,7 @@ def find_result(source: Any, name: str = GROUP) -> xr.Dataset | None:
 
 def group_name(ds: xr.Dataset) -> str | None:
     """Tell which of this package's groups a bare Dataset is, if any."""
-    if "norm" in ds and "influence" in ds and "prior" in ds.coords:
+    if "edit_shift" in ds:
         return GROUP
     return PREDICTIVE_GROUP if "l1" in ds and "kl" in ds else None
 

@@ -26,10 +26,15 @@ def test_priors_are_ranked_beside_their_own_labels():
 def test_sensitive_and_unreliable_pairs_are_marked():
     group = made_up.group()
     group["reliable"].loc["alpha[s1]", "tau"] = False
+    group["edit_shift_mcse"].loc["alpha", "tau"] = 1
     for kind in ("intervals", "heatmap"):
         viz = pms.plot_norms(group, var_names="tau", kind=kind).viz
         labels = tick_labels(viz["plot"].item())
-        for mark, prior in (("sensitive", "tau"), ("unreliable", "alpha[s1]")):
+        for mark, prior in {
+            "sensitive": "tau",
+            "undecided": "alpha",
+            "unreliable": "alpha[s1]",
+        }.items():
             ((_, y),) = viz[f"{mark}/sensitivity"].item().get_offsets()
             assert labels[round(y)] == prior
 

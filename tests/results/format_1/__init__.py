@@ -1,0 +1,4 @@
+"""Traces of format version 1, one saved by each version of PyMC. Later releases must read them.
+
+Each is the three-study example with 2 x 500 draws, and holds both of this package's groups.
+"""

@@ -1,0 +1,44 @@
+import shutil
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pytest
+import xarray as xr
+
+import pymc_sensitivity as pms
+from pymc_sensitivity.results import schema
+from pymc_sensitivity.results.trace import read_result
+
+
+@pytest.fixture(params=["pymc5.nc", "pymc6.nc"])
+def stored(request, tmp_path):
+    return str(shutil.copy(Path(__file__).with_name("format_1") / request.param, tmp_path))
+
+
+def test_plain_arviz_reads_it_and_the_fingerprint_holds(stored):
+    idata = az.from_netcdf(stored)
+    group = read_result(idata)
+    assert group.attrs["format_version"] == 1
+    assert {name: group[name].dims for name in schema.VARIABLES} == schema.VARIABLES
+    assert list(group["quantity"].values) == ["effect", "tau", "größe > 0"]
+    assert group["reliable"].dtype == bool
+    np.testing.assert_allclose(group["posterior_sd"][1], idata.posterior["tau"].std(), rtol=1e-3)
+    assert read_result(idata, schema.PREDICTIVE_GROUP)["l1"].shape == (1, 3)
+    with pytest.raises(pms.StaleResultError):
+        pms.summary(idata.sel(draw=slice(1, None)))
+
+
+def test_it_is_summarised_and_reported(stored, tmp_path):
+    table = pms.summary(stored)
+    assert table.loc[("tau", "tau"), "diagnosis"].startswith("sensitive")
+    page = pms.report(stored, tmp_path / "page.html", var_names="tau").read_text(encoding="utf-8")
+    assert "<h2>Predictions</h2>" in page
+
+
+def test_its_group_is_replaced_and_the_rest_kept(stored):
+    before = xr.load_datatree(stored, engine="h5netcdf")
+    pms.attach(stored, model=pms.examples.three_studies(), var_names="tau", method="series")
+    after = xr.load_datatree(stored, engine="h5netcdf")
+    assert list(after["sensitivity"]["quantity"].values) == ["tau"]
+    xr.testing.assert_identical(after.drop_nodes("sensitivity"), before.drop_nodes("sensitivity"))
