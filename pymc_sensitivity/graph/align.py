@@ -33,7 +33,7 @@ def model_shape(model: pm.Model, variable: Variable) -> tuple[int, ...]:
     static = variable.type.shape
     if None not in static:
         return tuple(static)
-    dims = model_dims(model, variable.name)
+    dims = model_dims(model, str(variable.name))
     if variable in model.free_RVs and all(dim in model.dim_lengths for dim in dims):
         return tuple(int(constant_value(model.dim_lengths[dim])) for dim in dims)  # type: ignore[arg-type]
     shape = as_plain(variable).shape

@@ -1,7 +1,6 @@
 """Tests that a trace was drawn from a model, and drawn well."""
 
-from collections.abc import Mapping
-from math import prod
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -123,7 +122,7 @@ def _probes(fit: "Fit") -> Ints:
     return np.unique(np.linspace(0, fit.n_rows - 1, PROBES).astype(int))
 
 
-def _total(fit: "Fit", terms: list[Variable], rows: Any = slice(None)) -> Floats:
+def _total(fit: "Fit", terms: Sequence[Variable], rows: Any = slice(None)) -> Floats:
     parts = fit.evaluate(terms, rows)
     with np.errstate(invalid="ignore"):
         sums = (part.sum(axis=tuple(range(1, part.ndim))) for part in parts)
@@ -160,7 +159,7 @@ def _check_support(fit: "Fit", terms: dict[str, Any], jacobians: dict[str, Any])
         if type(variable.owner.op).__name__ in ("NormalRV", "StudentTRV") and name not in jacobians:
             continue
         rows = _probes(fit)
-        if variable in fit.stored and prod(fit.shape(name)) and not fit.lazy:
+        if variable in fit.stored and 0 not in fit.shape(name) and not fit.lazy:
             rows = np.union1d(rows, _extreme_rows(fit.stored[variable].read()))
         # A Jacobian is NaN where an ordering or an interval transform is broken.
         parts = [term, jacobians[name]] if name in jacobians else [term]
@@ -183,7 +182,7 @@ def _extreme_rows(table: NDArray[Any]) -> Ints:
     return np.array([table.argmin(), table.argmax()]) // table.shape[1]
 
 
-def _rounded_onto_edge(fit: "Fit", name: str, parts: list[Variable], rows: Ints) -> Any:
+def _rounded_onto_edge(fit: "Fit", name: str, parts: Sequence[Variable], rows: Ints) -> Any:
     """Which draws come inside after a step of the size of a rounding error."""
     variable = fit.model.named_vars[name]
     values = fit.read(variable, rows).astype(float)
@@ -236,7 +235,7 @@ def _beside_posterior(fit: "Fit", stat: xr.DataArray) -> xr.DataArray | None:
 
 
 def _compare_density(
-    fit: "Fit", terms: list[Variable], ours: Floats, recorded: xr.DataArray
+    fit: "Fit", terms: Sequence[Variable], ours: Floats, recorded: xr.DataArray
 ) -> bool:
     """Raise if the densities differ. Returns False where they cannot be compared."""
     if (beside := _beside_posterior(fit, recorded)) is None:
@@ -284,7 +283,7 @@ def _stored_single(fit: "Fit") -> bool:
 
 
 def _rounding(
-    fit: "Fit", terms: list[Variable], values: dict[str, Floats], ours: Floats, precision: float
+    fit: "Fit", terms: Sequence[Variable], values: dict[str, Floats], ours: Floats, precision: float
 ) -> float:
     """How far the density moves when the draws, and the sum itself, are rounded."""
     rng = np.random.default_rng(0)

@@ -41,7 +41,7 @@ def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, 
             terms[variable] = derived[variable]
     stable = stabilize(lower_dims([as_plain(term) for term in terms.values()]))
     own = rebuild(stable, {plain: as_plain(rv) for rv, (plain, _) in stand_ins.items()})
-    return {variable.name: term for variable, term in zip(terms, own, strict=True)}
+    return {str(variable.name): term for variable, term in zip(terms, own, strict=True)}
 
 
 def log_jacobians(model: pm.Model) -> dict[str, TensorVariable]:

@@ -99,7 +99,7 @@ def _expression_axes(fit: Fit, name: str, expr: Variable, shape: tuple[int, ...]
     if has_dims(expr):
         return [(d, fit.aligner.labels(d, n)) for d, n in zip(expr.type.dims, shape, strict=True)]
     # An elementwise function of variables that share their labels has those labels too.
-    found, stack, seen = [], [expr], set()
+    found, stack, seen = [], list[Any]([expr]), set()
     while stack:
         variable = stack.pop()
         if variable in seen or all(variable.type.broadcastable):

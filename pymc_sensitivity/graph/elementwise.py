@@ -50,7 +50,7 @@ def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(condition, if_true, if_false)
 
 
-_FUNCTIONS: dict[str, Function] = {
+_FUNCTIONS: dict[str, Any] = {
     "Add": lambda *terms: reduce(np.add, terms),
     "Mul": lambda *factors: reduce(np.multiply, factors),
     "Cast": lambda x: x,

@@ -15,7 +15,7 @@ from pymc_sensitivity.graph.program import Program, RaggedError
 from pymc_sensitivity.graph.walk import as_plain, detach, is_random, sources
 
 # Draws are run in chunks whose widest array has about this many elements, to stay in the cache.
-CHUNK_ELEMENTS = 2**16
+CHUNK_ELEMENTS = 2**17
 # A loop over time pays Python's overhead once per chunk, so its chunks are larger.
 LOOP_CHUNK_ELEMENTS = 2**21
 

@@ -220,7 +220,9 @@ class Fit:
             return values if elements is None else values.reshape(len(values), -1)[:, elements]
 
         chosen = positions(rows, self.n_rows)
-        shapes = [self.stored[v].shape if v in self.stored else self.shape(v.name) for v in inputs]
+        shapes = [
+            self.stored[v].shape if v in self.stored else self.shape(str(v.name)) for v in inputs
+        ]
         width = sum(map(prod, shapes))
         if isinstance(elements, np.ndarray) or elements not in (None, ALL):
             width += sum(values[0].size for values in run(chosen[:1]))
@@ -247,7 +249,7 @@ class _Computed:
     """The draws of a variable that a Fit has rebuilt."""
 
     def __init__(self, fit: Fit, variable: Variable):
-        self.fit, self.variable, self.shape = fit, variable, fit.shape(variable.name)
+        self.fit, self.variable, self.shape = fit, variable, fit.shape(str(variable.name))
 
     def read(self, rows: Selection = ALL, elements: Selection = ALL) -> NDArray[Any]:
         distinct, inverse = np.unique(positions(rows, self.fit.n_rows), return_inverse=True)
@@ -332,7 +334,7 @@ def _store(fit: Fit) -> None:
         fit.stored[variable] = TraceDraws(aligned)
 
 
-def _centre_intercepts(fit: Fit, shifts: dict[Variable, Variable]) -> None:
+def _centre_intercepts(fit: Fit, shifts: dict[Any, Any]) -> None:
     """Put Bambi's stored intercepts back on the scale of their priors."""
     centred = {}
     for intercept, shift in shifts.items():

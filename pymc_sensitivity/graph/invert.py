@@ -10,8 +10,6 @@ from pytensor.graph.basic import Apply, Variable
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.walk import as_plain, detach, op_name, rebuild, sources
 
-ShapeOf = Callable[[Variable], tuple[int, ...]]
-
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "Exp": pt.log,
     "Expm1": pt.log1p,
@@ -58,7 +56,7 @@ def invert(
 def _undo(node: Apply, at: int, y: Any) -> Any:
     """The input at a position, given the output and the other inputs."""
     name = op_name(node.outputs[0])
-    others = [v for i, v in enumerate(node.inputs) if i != at]
+    others: list[Any] = [v for i, v in enumerate(node.inputs) if i != at]
     if name in _UNARY:
         return _UNARY[name](y)
     if name == "Add":

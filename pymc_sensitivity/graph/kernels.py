@@ -19,7 +19,7 @@ from pymc_sensitivity.graph.elementwise import working_dtype
 
 Kernel = Callable[..., Any]
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "Add": np.sum, "Mul": np.prod, "Maximum": np.max, "Minimum": np.min, "AND": np.all, "OR": np.any
 }  # fmt: skip
 
@@ -108,9 +108,14 @@ def _split(node: Apply, x: Any, *rest: Any) -> Any:
     return np.split(x, np.cumsum(rest[-1][0])[:-1], axis=_axes(axis, x)[0])
 
 
+def _arranged(node: Apply, indices: list[Any]) -> list[Any]:
+    """The inputs of an indexing operation, put into its slices and places."""
+    layout: Any = getattr(node.op, "idx_list", None)
+    return list(indices_from_subtensor(indices, layout))
+
+
 def _index(node: Apply, indices: tuple[Any, ...]) -> tuple[Any, ...]:
-    fixed = [one_draw(index) for index in indices]
-    return tuple(indices_from_subtensor(fixed, getattr(node.op, "idx_list", None)))
+    return tuple(_arranged(node, [one_draw(index) for index in indices]))
 
 
 def _positions(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
@@ -129,7 +134,7 @@ def _gather(node: Apply, x: Any, *indices: Any) -> Any:
 
 def _pick(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
     """Index the leading axes with integers that differ from draw to draw, as a mixture does."""
-    index = list(indices_from_subtensor(list(indices), getattr(node.op, "idx_list", None)))
+    index = _arranged(node, list(indices))
     while isinstance(index[-1], slice) and all(
         end is None for end in (index[-1].start, index[-1].stop, index[-1].step)
     ):

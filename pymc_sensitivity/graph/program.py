@@ -136,7 +136,8 @@ class _Simplifier:
         op = node.op
         if isinstance(op, RandomVariable):
             # Only its shape can be wanted: callers refuse graphs that read a random value.
-            shape = op._infer_shape(op.size_param(node), op.dist_params(node))
+            params: Any = op.dist_params(node)
+            shape = op._infer_shape(op.size_param(node), params)
             blank = pt.zeros(tuple(shape), dtype=node.outputs[1].type.dtype)
             return [node.inputs[0], pt.specify_shape(blank, node.outputs[1].type.shape)]
         if not isinstance(op, Elemwise) and op_name(node.outputs[0]) != "DimShuffle":

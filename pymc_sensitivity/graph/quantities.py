@@ -286,11 +286,12 @@ def _along(dim: str, labels: pd.Index, wanted: Any) -> Ints:
         except (KeyError, TypeError) as error:
             raise SensitivityError(f"coords[{dim!r}]: {wanted} does not fit: {error}.") from error
     else:
+        items: Any
         single = np.ndim(wanted) == 0 or (isinstance(wanted, tuple) and wanted in labels)
         items = (
             [np.asarray(wanted)[()] if hasattr(wanted, "dims") else wanted] if single else wanted
         )
-        items = items.values if hasattr(items, "dims") else items
+        items = np.asarray(items) if hasattr(items, "dims") else items
         if len(items) == len(labels) and np.asarray(items).dtype == bool != labels.dtype:
             found = np.flatnonzero(items)
         else:

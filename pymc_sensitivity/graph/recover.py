@@ -36,7 +36,7 @@ def _recover(fit: "Fit", target: Variable) -> bool:
     candidates = (invert(holder, target, known, shape) for holder in holders)
     for expr in (_from_unconstrained(fit, target), *candidates):
         if expr is not None and _adopt(fit, target, expr):
-            del fit.missing[target.name]
+            del fit.missing[str(target.name)]
             return True
     return False
 

@@ -37,11 +37,11 @@ class LogNdtr(ps.UnaryScalarOp):
         return [grads[0] * ps.exp(-0.5 * (ps.sqr(inputs[0]) + np.log(2 * np.pi)) - outputs[0])]
 
     if not hasattr(ps.ScalarOp, "pullback"):  # PyTensor 2
-        L_op = pullback
-        output_types = staticmethod(list)
+        L_op: Any = pullback
+        output_types: Any = staticmethod(list)
 
 
-log_ndtr = Elemwise(LogNdtr())
+log_ndtr = Elemwise(LogNdtr())  # type: ignore[abstract]
 
 
 def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
@@ -114,7 +114,7 @@ def _log(p: Variable) -> Any:
     if p.owner is None:
         return None
     name, node = op_name(p), p.owner
-    first = node.inputs[0] if node.inputs else None
+    first: Any = node.inputs[0] if node.inputs else None
     if name in _MOVES:
         return _moved(node, _log(first))
     if name == "Exp":

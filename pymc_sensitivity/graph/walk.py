@@ -1,6 +1,7 @@
 """Cheap walks over PyTensor graphs. They never change or needlessly copy the user's variables."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -31,7 +32,7 @@ def scalar_constant(x: Variable) -> float | None:
 
 def rebuild(
     outputs: Sequence[Variable], replace: Mapping[Variable, Variable], rule: Rule | None = None
-) -> list[Variable]:
+) -> list[Any]:
     """Substitute variables and apply a rule, in one pass that stops at the substituted ones."""
     new = dict(replace)
     for node in toposort(outputs, blockers=replace):
@@ -54,7 +55,7 @@ def is_random(variable: Variable) -> bool:
     return compound or any(isinstance(i.type, RandomType) for i in node.inputs)
 
 
-def sources(outputs: Iterable[Variable], stop: Collection[Variable] = ()) -> list[Variable]:
+def sources(outputs: Iterable[Variable], stop: Collection[Variable] = ()) -> list[Any]:
     """The random variables, roots and `stop` variables whose values (not shapes) are read."""
     found, seen, stack = [], set(), list(outputs)
     while stack:
@@ -81,7 +82,7 @@ def as_plain(variable: Variable) -> pt.TensorVariable:
     return variable.values if has_dims(variable) else pt.as_tensor(variable)  # type: ignore[attr-defined]
 
 
-def placeholder(variable: Variable) -> tuple[Variable, Variable]:
+def placeholder(variable: Variable) -> tuple[Any, Any]:
     """A new ordinary input, and the same input in a form that can stand in for the variable."""
     if not has_dims(variable):
         plain = variable.type(name=variable.name)
@@ -109,4 +110,5 @@ def lower_dims(outputs: list[Variable]) -> list[Variable]:
         return outputs
     # Rewriting works in place, and parts of the graph may belong to the user's model.
     copies = rebuild(outputs, {}, lambda node: node.clone().outputs)
-    return list(rewrite_graph(copies, include=("lower_xtensor",), clone=False))
+    lowered: Any = rewrite_graph(copies, include=("lower_xtensor",), clone=False)
+    return list(lowered)

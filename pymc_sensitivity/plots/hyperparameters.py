@@ -95,7 +95,7 @@ def _draw_ranking(panel: Panel, column: xr.Dataset, labels: list[str], count: in
     if reliable.any():
         panel.points("point", shift[reliable], y[reliable])
     if not reliable.all():
-        style = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable"}
+        style: dict[str, Any] = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable"}
         panel.points("unreliable", shift[~reliable], y[~reliable], **style)
     panel.vline("zero", 0)
     # A floor, so that shifts too small to matter look small.
