@@ -9,7 +9,8 @@ import xarray as xr
 
 from pymc_sensitivity.analyses.progress import progress
 from pymc_sensitivity.analyses.rows.assemble import assemble
-from pymc_sensitivity.analyses.rows.density import CONDITIONAL_COST, Density
+from pymc_sensitivity.analyses.rows.conditional import CONDITIONAL_COST, Conditioner
+from pymc_sensitivity.analyses.rows.density import Density
 from pymc_sensitivity.analyses.rows.plan import Constraints, Plan, plan_rows
 from pymc_sensitivity.analyses.rows.series import series_rows
 from pymc_sensitivity.analyses.rows.setting import Setting
@@ -149,12 +150,14 @@ def compute_sensitivity(
 def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: bool) -> xr.Dataset:
     """The group without its attributes."""
     fit, density = setting.fit, Density(setting, plans)
-    if method == "conditional" and fit.missing:
+    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
+    if method != "series" and not lack and not fit.has_density:
+        lack = "this model's cannot be evaluated"
+    if method == "conditional" and lack:
         raise SensitivityError(
-            f'method="conditional" needs every free variable, and the trace lacks '
-            f'{", ".join(fit.missing)}. Use method="auto", or sample again and keep them.'
+            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
         )
-    may_evaluate = method != "series" and not fit.missing and bool(plans)
+    may_evaluate = method != "series" and not lack and bool(plans)
     if method == "auto" and may_evaluate:
         density.add_control_variates()
     rows_done = sum(len(plan.elements) for plan in plans)
@@ -162,10 +165,9 @@ def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: b
     with progress("Prior sensitivity", total, progressbar) as advance:
         run = Runner(fit.lazy, advance)
         blocks = [series_rows(setting, plan, run) for plan in plans]
-        # Rows with a verdict come first, while the budget of "auto" lasts.
-        pairs = sorted(zip(plans, blocks, strict=True), key=lambda p: p[0].single_random_effects)
-        for plan, rows in pairs if may_evaluate else ():
-            density.condition(plan, rows, run, everywhere=method == "conditional")
+        conditioner = Conditioner(density, run, everywhere=method == "conditional")
+        for plan, rows in zip(plans, blocks, strict=True) if may_evaluate else ():
+            conditioner.improve(plan, rows)
     return assemble(setting, plans, blocks)
 
 
@@ -179,8 +181,8 @@ def _refuse_size(plans: list[Plan], n_priors: int, n_quantities: int) -> None:
     largest = max(plans, key=lambda plan: len(plan.labels))
     raise SensitivityError(
         f"{n_priors:,} priors by {n_quantities:,} quantities is past the limit of {MOST_PAIRS:,} "
-        f"pairs. Choose at most {MOST_PAIRS // n_priors:,} quantities with var_names and coords, or "
-        f"at most {MOST_PAIRS // n_quantities:,} priors with prior_var_names and prior_coords "
+        f"pairs. Choose at most {MOST_PAIRS // n_priors:,} quantities with var_names and coords, "
+        f"or at most {MOST_PAIRS // n_quantities:,} priors with prior_var_names and prior_coords "
         f"({largest.block.variable!r} has {len(largest.labels):,}; its pooled row stays whichever "
         "elements prior_coords picks)."
     )

@@ -1,8 +1,8 @@
 """The posterior in coordinates that have no bounds.
 
-Wherever a variable is a location plus a scale times independent noise, its coordinates are the normal
-scores of that noise. Centred, non-centred and rescaled forms of a model then share one density.
-Other continuous variables take PyMC's own transform, and discrete ones stay where they were drawn.
+Wherever a variable is a location plus a scale times independent noise, its coordinates are the
+normal scores of that noise. Centred, non-centred and rescaled forms of a model then share one
+density. Other continuous variables take PyMC's own transform, and discrete ones stay as drawn.
 """
 
 from collections.abc import Sequence
@@ -119,7 +119,7 @@ class Coordinates:
         return compile_over_draws(inputs, [total, *slopes])
 
     def visit(self, points: Floats, rows: Ints) -> tuple[Fit, Floats]:
-        """The draws at the points, and their (point, term) log-densities less the scores' priors."""
+        """The draws at the points, and (point, term) log-densities less the scores' priors."""
         outputs = self._evaluate(*self._arguments(points, rows))
         n = len(self._inputs)
         values = {i.name: v for i, v in zip(self._inputs, outputs[:n], strict=True) if _moves(i)}
@@ -162,6 +162,6 @@ def _moves(entry: _Input) -> bool:
 
 
 def _has_atom_at_an_end(values: Floats) -> bool:
-    """Whether a least or greatest value recurs in both halves of the draws, as a censored one does."""
+    """Whether an extreme value recurs in both halves of the draws, as a censored one does."""
     first, second = np.array_split(values, 2)
     return any(np.any(end(first, axis=0) == end(second, axis=0)) for end in (np.min, np.max))

@@ -12,7 +12,7 @@ _MIRRORED_DRAWS = 100
 
 
 def binding_bounds(fit: Fit, block: PriorBlock, elements: Ints, z: Floats) -> list[str]:
-    """For each of these (draw, element) values of a fixed prior, the doubt about its bound or ""."""
+    """For each element of these (draw, element) values, the doubt about its bound, or ""."""
     doubts = [""] * len(elements)
     marginal = block.elements.marginal.take(elements)
     own_values = block.perturbed in ("marginal", "declared density") and block.labels is None

@@ -16,10 +16,9 @@ from pymc_sensitivity.numerics.spread import Spread
 #: Cells across the draws, and on each side of them.
 INNER_CELLS = 576
 OUTER_CELLS = 48
-#: The prior density underflows beyond this score.
-FARTHEST_SCORE = 36.0
 # Past this many draws of all elements together, equal cells spare a search for each.
 MOST_SEARCHED = 200_000
+_TAIL_CELLS = 12
 
 
 @dataclass(frozen=True)
@@ -35,22 +34,30 @@ class Cells:
         """Cells for a row's draws: narrower where a sample of its scores is dense, if given."""
         least, most = spread.least.min(), spread.most.max()
         margin = (most - least) * 1e-4
-        return cls.between(least - margin, most + margin, sample)
+        low, high = least - margin, most + margin
+        if sample is None:
+            return cls.between(low, high)
+        levels = np.linspace(0, 1, 97)
+        knots = np.r_[spread.reach[0], np.quantile(sample, levels[1:-1]), spread.reach[1]]
+        knots.sort()
+        # Half by width and half by probability, so that neither gaps nor peaks are starved. The
+        # last few draws get few cells, where two that happened to meet would look like a peak.
+        share = ((knots - knots[0]) / max(knots[-1] - knots[0], margin) + levels) / 2
+        position = np.r_[0, _TAIL_CELLS + share * (INNER_CELLS - 2 * _TAIL_CELLS), INNER_CELLS]
+        inner = np.interp(np.arange(INNER_CELLS + 1), position, np.r_[low, knots, high])
+        return cls._around(inner, even=False)
 
     @classmethod
-    def between(
-        cls, low: float, high: float, sample: Floats | None = None, count: int = INNER_CELLS
-    ) -> Self:
-        inner = np.linspace(low, high, count + 1)
-        if sample is not None:
-            levels = np.linspace(0, 1, 97)
-            knots = np.r_[low, np.quantile(sample, levels[1:-1]), high]
-            # Half by width and half by probability, so that neither gaps nor peaks are starved.
-            position = ((knots - low) / (high - low) + levels) / 2
-            inner = np.interp(np.linspace(0, 1, count + 1), position, knots)
+    def between(cls, low: float, high: float, count: int = INNER_CELLS) -> Self:
+        """Equal cells."""
+        return cls._around(np.linspace(low, high, count + 1), even=True)
+
+    @classmethod
+    def _around(cls, inner: Floats, even: bool) -> Self:
+        low, high = inner[[0, -1]]
         below = np.linspace(min(-7.5, low - 1), low, OUTER_CELLS, endpoint=False)
         above = np.linspace(max(7.5, high + 1), high, OUTER_CELLS, endpoint=False)[::-1]
-        return cls(np.r_[below, inner, above], even=sample is None)
+        return cls(np.r_[below, inner, above], even)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -87,12 +94,9 @@ class Cells:
     def points(self, low: float, high: float, count: int) -> Floats:
         """Scores from `low` to `high`, closer together where the cells are."""
         inner = self.inner_edges
-        # Outside the draws, go on at half the mean density of cells.
-        beyond = 2 * (inner[-1] - inner[0])
-        knots = np.r_[inner[0] - beyond, inner, inner[-1] + beyond]
-        position = np.r_[-1, np.linspace(0, 1, len(inner)), 2]
-        ends = np.interp([low, high], knots, position)
-        return np.asarray(np.interp(np.linspace(*ends, count), position, knots))
+        knots = np.r_[low, inner[(inner > low) & (inner < high)], high]
+        position = np.linspace(0, 2, len(knots)) + (knots - low) / (high - low)
+        return np.asarray(np.interp(np.linspace(0, 3, count), position, knots))
 
 
 def prior_mass(low: Floats, high: Floats | float) -> Floats:

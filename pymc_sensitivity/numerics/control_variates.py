@@ -12,10 +12,14 @@ from typing import Self
 import numpy as np
 
 from pymc_sensitivity.numerics.arrays import Floats
-from pymc_sensitivity.numerics.batches import Batches
+from pymc_sensitivity.numerics.batches import Batches, leave_one_out
+from pymc_sensitivity.numerics.mixing import rough_ess
+from pymc_sensitivity.numerics.spread import Spread
 
 # With fewer draws than this for each regressor, the fit flatters itself.
 DRAWS_PER_TERM = 16
+# Later features live in the tails, where a few draws would steer the regression.
+_OWN_TERMS = 4
 
 
 @dataclass(frozen=True)
@@ -55,16 +59,18 @@ class ControlVariates:
 
     def __init__(self, stein: SteinTerms, columns: Floats, batches: Batches) -> None:
         self.stein, self.columns, self.batches = stein, columns, batches
-        n, n_terms = stein.terms.shape
-        centred = stein.terms - stein.terms.mean(axis=0)
-        regress = np.linalg.pinv(centred.T @ centred, rcond=1e-10, hermitian=True) @ centred.T
-        self.slopes = regress @ columns
+        self.centred = stein.terms - stein.terms.mean(axis=0)
+        self.regress = _inverse(self.centred.T @ self.centred) @ self.centred.T
+        self.slopes = self.regress @ columns
         self.explained = stein.terms @ self.slopes
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
         #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
-        self.averages = plain - (plain @ stein.terms) @ regress
-        # The regressions and the blend are fitted to the same draws that measure the error.
-        self.optimism = np.sqrt(len(batches) / (len(batches) - 3)) / (1 - n_terms / n)
+        self.averages = plain - _predictions(plain @ stein.terms, self.centred, batches)
+        # The blend is fitted to the same batches that measure the error.
+        self.optimism = np.sqrt(len(batches) / (len(batches) - 3))
+        # Regressions say nothing of the tails that no draw reached, which leave an error of order
+        # 1 / ESS. This is that error as a share of the plain estimate's.
+        self.unseen = 2 / np.sqrt(rough_ess(Spread.of(stein.position, batches), len(columns)).min())
 
     def field(self, coordinate: int) -> Floats:
         """(draw, column): the component of v along one coordinate."""
@@ -75,11 +81,29 @@ class ControlVariates:
             linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
         return -(self.slopes[coordinate] + self.stein.position @ linear) * self.stein.sd[coordinate]
 
+    def _averages_along(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
+        """`averages`, also regressed on the Stein terms of the features of one coordinate."""
+        if len(slopes) != 1:
+            return self.averages
+        [(coordinate, slope)] = slopes.items()
+        sd = self.stein.sd
+        gradient = self.stein.terms[:, : len(sd)]
+        # Of all directions that move this coordinate, the one whose gradient varies least.
+        direction = _inverse(gradient.T @ gradient)[coordinate]
+        first = slice(_OWN_TERMS)
+        own = (
+            features[first] * (gradient @ direction) + slope[first] * (direction * sd)[coordinate]
+        ).T
+        new = own - own.mean(axis=0)
+        new -= self.centred @ (self.regress @ new)
+        return self.averages - _predictions(self.averages @ own, new, self.batches)
+
     def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
         """(batch, term, column) from (term, draw) features and their slopes along coordinates.
 
         With no slopes, the features may be any functions of the draws.
         """
+        averages = self._averages_along(features, slopes)
         fields = {coordinate: self.field(coordinate) for coordinate in slopes}
         shape = (len(self.batches), len(features), self.columns.shape[1])
         plain, direct, by_parts = np.empty(shape), np.empty(shape), np.zeros(shape)
@@ -87,15 +111,16 @@ class ControlVariates:
         for term, feature in enumerate(features - means[:, None]):
             products = feature[:, None] * self.columns
             plain[:, term] = np.add.reduceat(products, self.batches.edges[:-1])
-            direct[:, term] = self.averages @ products
+            direct[:, term] = averages @ products
             if slopes:
                 zero_mean = sum(fields[c] * slope[term][:, None] for c, slope in slopes.items())
-                by_parts[:, term] = self.averages @ (zero_mean - feature[:, None] * self.explained)
+                by_parts[:, term] = averages @ (zero_mean - feature[:, None] * self.explained)
         plain /= self.batches.sizes[:, None, None]
         wobble = by_parts - by_parts.mean(axis=0)
         blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
         sharp = direct + np.clip(blend, 0, 1) * by_parts
         sharp += (sharp - sharp.mean(axis=0)) * (self.optimism - 1)
+        sharp += np.roll(plain - plain.mean(axis=0), len(plain) // 2, axis=0) * self.unseen
 
         noise = plain.var(axis=0).sum(axis=0)
         moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0) * len(self.batches)
@@ -104,6 +129,28 @@ class ControlVariates:
         chosen = np.where(helps, sharp, plain)
         chosen[..., 0] += means
         return chosen
+
+
+def _inverse(gram: Floats) -> Floats:
+    # A trace of ridge, for terms that repeat each other when the posterior is normal.
+    ridge = 1e-9 * np.einsum("...ii->...i", gram).mean(axis=-1)[..., None, None] + 1e-300
+    return np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
+
+
+def _predictions(means: Floats, centred: Floats, batches: Batches) -> Floats:
+    """(batch, draw) weights that predict a function's error in a batch from the terms' `means` there.
+
+    Each regression leaves its own batch out. Otherwise it has a bias that no error bar shows.
+    """
+    others = (len(centred) - batches.sizes)[:, None]
+    centres = leave_one_out(batches.sums(centred)) / others
+    grams = leave_one_out(batches.product_sums(centred.T, centred))
+    grams -= others[..., None] * centres[:, None] * centres[..., None]
+    solved = (_inverse(grams) @ means[..., None])[..., 0]
+    weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
+    for batch, rows in enumerate(batches.slices):
+        weights[batch, rows] = 0
+    return np.asarray(weights)
 
 
 def is_smooth(log_density: Floats, slope: Floats) -> bool:

@@ -57,7 +57,7 @@ def discrete_estimates(
 
 
 def _values(z: Floats, marginal: Marginal, whole_prior: bool) -> Floats:
-    """The values drawn, and the rest of the prior's where they are few or a constraint needs them."""
+    """The values drawn, and the prior's others where they are few or a constraint needs them."""
     far = 7.0 if whole_prior else 2.5
     low, high = marginal.value(np.array([[-far], [far]]))[:, 0]
     drawn = np.unique(z)

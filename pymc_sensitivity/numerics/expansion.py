@@ -16,7 +16,11 @@ from pymc_sensitivity.numerics.batches import Batches, jackknife_error
 
 CURVE_POINTS = 64
 # A norm is in doubt when more than this share of its square lies beyond the usual extreme draws.
-TAIL_SHARE = 1 / 3
+TAIL_SHARE = 0.5
+# The same for the density ratio, whose tail has less weight than that of any quantity under it.
+RATIO_TAIL_SHARE = 0.15
+# A basis has not converged when halving its cells still adds this share of the squared norm.
+UNRESOLVED_SHARE = 0.1
 # Terms that are shrunk away may still hold a little signal, so part of their error is kept.
 LEAST_ERROR_WEIGHT = 0.5
 
@@ -63,7 +67,7 @@ class Energy:
         signal = np.maximum(self.value, 0)
         return np.asarray(signal / np.maximum(signal + self.noise, np.finfo(signal.dtype).tiny))
 
-    def exceeds(self, floor: Floats | float, errors: float = 3) -> Bools:
+    def exceeds(self, floor: Floats | float, errors: Ints | float = 3) -> Bools:
         """Whether it is above a floor, and above zero beyond Monte Carlo error."""
         return np.asarray((self.value > floor) & (self.value > errors * self.error))
 
@@ -108,6 +112,9 @@ class Estimates:
         nans = [np.full(s, np.nan) for s in (pairs, pairs, points[::2], points, points)]
         return cls(nans[0], nans[1], *flags, *nans[2:])  # type: ignore[call-arg]
 
+    def take(self, rows: list[int]) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
     def put(self, rows: slice | Ints | list[int], other: Self) -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(other, field.name)
@@ -142,9 +149,15 @@ def curves(coefficients: Floats, weights: Floats, basis: Floats) -> tuple[Floats
     return (mean * np.nan_to_num(weights)).T @ basis, np.sqrt(variance)
 
 
+def too_coarse(last: Energy, energy: Energy) -> Bools:
+    """Which columns still gain much from the `last` halving of the cells."""
+    gains = last.exceeds(UNRESOLVED_SHARE * energy.value + 0.1**2, errors=4)
+    return np.asarray(gains | gains[0])
+
+
 def rests_on_tail(tail: Floats, whole: Floats, energy: Energy) -> Bools:
     """Which (column, row) norms rest on the tail, from the tail's part of each squared curve."""
-    heavy = tail > TAIL_SHARE * whole
     # Where the density ratio itself does, no covariance under it can be trusted. Otherwise a
     # curve that is only noise says nothing, for noise gathers in the tails too.
-    return np.asarray(heavy[0] | (heavy & energy.exceeds(0.1**2, errors=1)))
+    own = (tail > TAIL_SHARE * whole) & energy.exceeds(0.1**2, errors=2.5)
+    return np.asarray((tail[0] > RATIO_TAIL_SHARE * whole[0]) | own)

@@ -109,15 +109,18 @@ def hermite_estimates(
     pairs = [Energy.of(coefficients[:, terms]) for terms in PAIRS]
     energy, last = reduce(add, pairs), pairs[-1] + pairs[-2]
     unresolved = last.exceeds(tolerance * energy.value) | ~np.isfinite(energy.value)
+    # The last terms are the noisiest, so a large norm must show that they are small.
+    unresolved |= energy.exceeds(0) & (
+        last.value + last.error > 10 * tolerance * energy.value + 0.01
+    )
     norm, norm_mcse = energy.root(np.maximum(last.value - last.error, 0))
 
     weights = np.repeat([pair.shrinkage for pair in pairs], 2, axis=0)
     shrunk = (coefficients.mean(axis=0) * weights).T
     points = np.linspace(*spread.curve_range, CURVE_POINTS)
-    at_points = basis(points) - _prior_means(basis)[:, None]
-    curve, curve_mcse = curves(
-        coefficients, weights, at_points.transpose(2, 0, 1).astype(coefficients.dtype, order="C")
-    )
+    at_points = basis(points).transpose(2, 0, 1).astype(coefficients.dtype, order="C")
+    curve, curve_mcse = curves(coefficients, weights, at_points)
+    curve[:, 1:] -= shrunk[:, 1:] @ _prior_means(basis).T[..., None]
     whole = (shrunk**2).sum(axis=2).T
     in_tail = rests_on_tail(whole - _energy_within(basis, shrunk, spread.reach), whole, energy)
 

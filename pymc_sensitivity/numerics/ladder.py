@@ -1,8 +1,8 @@
 """The adaptive series estimator: ever finer bases on the cells of one row.
 
 It serves pooled and constrained rows, and any row for which Hermite functions are too coarse. A
-function of the score is a vector over cells, times the root of their prior mass, so that the prior's
-inner product is the ordinary one.
+function of the score is a vector over cells, times the root of their prior mass, so that the
+prior's inner product is the ordinary one.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from operator import add
 import numpy as np
 from scipy.interpolate import BSpline
 
-from pymc_sensitivity.numerics.arrays import Bools, Floats
+from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.cells import INNER_CELLS, Cells
 from pymc_sensitivity.numerics.constraints import Correction
 from pymc_sensitivity.numerics.expansion import (
@@ -21,6 +21,7 @@ from pymc_sensitivity.numerics.expansion import (
     Estimates,
     curves,
     rests_on_tail,
+    too_coarse,
 )
 from pymc_sensitivity.numerics.hermite import PAIRS, HermiteBasis
 from pymc_sensitivity.numerics.spread import Spread
@@ -29,8 +30,7 @@ from pymc_sensitivity.numerics.spread import Spread
 SPLINE_INTERVALS = (24, 96)
 #: A rung is climbed when it adds this share of the squared norm, beyond Monte Carlo error.
 WORTHWHILE = 0.003
-#: A row is unresolved when halving the cells still adds this share.
-UNRESOLVED = 0.1
+_SLOW = 0.02
 
 #: From (cell, term) functions of the score to better (batch, term, column) coefficients of them.
 Sharpen = Callable[[Floats], Floats]
@@ -77,10 +77,8 @@ def ladder_estimates(
     blocks.append(Energy.of(rest))
     used = _climb(blocks, len(base))
     energy = reduce(add, (block.where(keep) for block, keep in zip(blocks, used, strict=True)))
-    # The energy of a jump falls fourfold from rung to rung; that of anything smoother, faster.
-    top = used.sum(axis=0) - 1
-    left_over = np.choose(top, [np.maximum(block.value, 0) for block in blocks]) / 3
-    norm, norm_mcse = energy.root(left_over)
+    halves = Energy.of(cells.contrasts(fine))
+    norm, norm_mcse = energy.root(_left_over([*blocks, halves], used.sum(axis=0) - 1, len(base)))
 
     shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
     weights = np.repeat(shrinkage, [*sizes, len(cells)], axis=0)
@@ -97,19 +95,28 @@ def ladder_estimates(
     squares = (basis @ shrunk[: basis.shape[1]] + shrunk[basis.shape[1] :]) ** 2
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
-    unresolved = Energy.of(cells.contrasts(fine)).exceeds(UNRESOLVED * energy.value)
-    fields = (norm, norm_mcse, in_tail, unresolved | unresolved[0], points)
+    fields = (norm, norm_mcse, in_tail, too_coarse(halves, energy), points)
     return Estimates(*(field[None] for field in fields), curve, curve_mcse)
 
 
 def _climb(blocks: list[Energy], n_base: int) -> Bools:
     """(block, column): the base, and every rung up to the highest that gains."""
     so_far = np.cumsum([block.value for block in blocks], axis=0)
-    gains = [
-        block.exceeds(WORTHWHILE * total, errors=2.5) | (position < n_base)
-        for position, (block, total) in enumerate(zip(blocks, so_far, strict=True))
-    ]
+    gains = [np.ones(so_far.shape[1], bool)] * n_base
+    for position in range(n_base, len(blocks)):
+        # Where the terms below fall off slowly, as for a jump, less evidence is enough.
+        slow = blocks[position - 1].exceeds(_SLOW * so_far[position - 1], errors=1)
+        errors = np.where(slow & gains[-1], 1, 3) if position < len(blocks) - 1 else 4.5
+        gains.append(blocks[position].exceeds(WORTHWHILE * so_far[position], errors))
     return np.logical_or.accumulate(gains[::-1])[::-1]
+
+
+def _left_over(blocks: list[Energy], top: Ints, n_base: int) -> Floats:
+    """The energy above each column's `top` block: what the next shows, and its own decay allows."""
+    own = np.choose(top, [np.maximum(block.value, 0) for block in blocks[:-1]])
+    above = np.choose(top, [np.maximum(block.value, 0) + block.error for block in blocks[1:]])
+    # The energy of a jump falls fourfold from rung to rung; that of anything smoother, faster.
+    return np.asarray(np.minimum(np.where(top < n_base, own, own / 3), above))
 
 
 def _hermite_functions(cells: Cells, spread: Spread) -> Floats:

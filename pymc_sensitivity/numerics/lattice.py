@@ -1,13 +1,13 @@
 """The conditional estimator: each draw is spread along a line, in proportion to the density.
 
 The points on the line form a lattice through the draw. Where the lattice resolves the conditional
-density, the weights are that density and this is Gustafson's equation 6. Where it does not, they are
-Chen's identity with f = p / (step × the sum of p over the lattice), which integrates to one however
-narrow the conditional is. So no case needs a separate rule.
+density, the weights are that density and this is Gustafson's equation 6. Where it does not, they
+are Chen's identity with f = p / (step × the sum of p over the lattice), which integrates to one
+however narrow the conditional is. So no case needs a separate rule.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,17 @@ from scipy import sparse
 from scipy.special import softmax
 
 from pymc_sensitivity.numerics.arrays import Floats, Ints
-from pymc_sensitivity.numerics.cells import FARTHEST_SCORE, INNER_CELLS, OUTER_CELLS, Cells
+from pymc_sensitivity.numerics.cells import INNER_CELLS, OUTER_CELLS, Cells
 from pymc_sensitivity.numerics.constraints import Correction
-from pymc_sensitivity.numerics.expansion import CURVE_POINTS, Energy, Estimates, rests_on_tail
-from pymc_sensitivity.numerics.ladder import UNRESOLVED, cell_coefficients
-from pymc_sensitivity.numerics.spread import Spread
+from pymc_sensitivity.numerics.expansion import (
+    CURVE_POINTS,
+    Energy,
+    Estimates,
+    rests_on_tail,
+    too_coarse,
+)
+from pymc_sensitivity.numerics.ladder import cell_coefficients
+from pymc_sensitivity.numerics.spread import FARTHEST_SCORE, Spread
 
 LATTICE_POINTS = 32
 #: What `Lines.owners` holds for a column that no moved element changes, and for one that cannot be
@@ -109,7 +115,9 @@ def lattice_estimates(
     padded = np.pad(means, [(0, 0), (OUTER_CELLS, OUTER_CELLS), (0, 0)])
     fine = cell_coefficients(padded, cells, correction)
     energy, steps = Energy.of(fine), Energy.of(cells.contrasts(fine))
-    norm, norm_mcse = energy.root(np.maximum(steps.value, 0) / 3)
+    # Cells of half the width would add a quarter of what the last halving did, or half at a jump.
+    missed = np.maximum(steps.value, 0)
+    norm, norm_mcse = replace(energy, value=energy.value + missed / 3).root(missed)
 
     inner = slice(OUTER_CELLS, -OUTER_CELLS)
     influence = (fine / np.sqrt(cells.mass)[:, None])[:, inner]
@@ -125,8 +133,7 @@ def lattice_estimates(
     rim = means.shape[1] // 32
     at_rim = squares[inner][np.r_[:rim, -rim:0]].sum(axis=0)
     in_tail |= rests_on_tail(10 * at_rim, whole, energy)
-    unresolved = steps.exceeds(UNRESOLVED * energy.value)
-    fields = (norm, norm_mcse, in_tail, unresolved | unresolved[0], points, curve, curve_mcse)
+    fields = (norm, norm_mcse, in_tail, too_coarse(steps, energy), points, curve, curve_mcse)
     return Estimates(*(field[None] for field in fields))
 
 

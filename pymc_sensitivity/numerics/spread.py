@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from pymc_sensitivity.numerics.arrays import Floats, Ints
+from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.batches import Batches
 
+#: The prior density underflows beyond this score.
+FARTHEST_SCORE = 36.0
 # Curves reach this far into the prior where that costs little of their resolution.
 PRIOR_BULK = 2.2
 
@@ -57,6 +59,12 @@ class Spread:
     @property
     def sd(self) -> Floats:
         return np.asarray(np.sqrt(self.variance.mean(axis=0) + self.mean.var(axis=0)))
+
+    @property
+    def fits_cells(self) -> Bools:
+        """Which elements vary, within scores at which the prior has any mass."""
+        least, most = self.least.min(axis=0), self.most.max(axis=0)
+        return np.asarray((least < most) & (np.maximum(-least, most) < FARTHEST_SCORE))
 
     @property
     def reach(self) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import expit
 
-from tests.traces import make_trace
+from tests.graph.traces import trace_of
 
 #: Groups and rows of the hierarchical logistic regression.
 SIZES = {"small": (100, 2_000), "large": (1_000, 10_000)}
@@ -52,4 +52,4 @@ def logistic_fit(groups, rows, draws=4_000, seed=0):
     taus = np.sqrt(np.einsum("ng,ng->n", z, z) / rng.chisquare(groups, draws))
     z /= taus[:, None]
     values = {"intercept": fixed[0] + offset[:, 0], "beta": fixed[1:] + offset[:, 1:], "tau": taus}
-    return model, make_trace(model, {**values, "z": z}, observed={"y": y.astype(int)})
+    return model, trace_of(model, **values, z=z)

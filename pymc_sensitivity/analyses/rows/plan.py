@@ -38,6 +38,11 @@ class Plan:
         return pooled + [element.label for element in self.labelled]
 
     @property
+    def first_element(self) -> int:
+        """The row of the first element."""
+        return int(self.pooled_label is not None)
+
+    @property
     def single_random_effects(self) -> bool:
         """Whether the pooled row carries the elements' verdict."""
         return self.block.random_effect and self.pooled_label is not None
@@ -187,5 +192,5 @@ def _constraint(name: str, wanted: Any) -> Constraint | None:
     if isinstance(wanted, str) and wanted in NAMED:
         return NAMED[wanted]
     raise SensitivityError(
-        f'constraints[{name!r}] must be "quartiles", "moments", None or a Constraint, not {wanted!r}.'
+        f'constraints[{name!r}] is {wanted!r}. Use "quartiles", "moments", None or a Constraint.'
     )

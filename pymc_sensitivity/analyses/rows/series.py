@@ -21,7 +21,7 @@ from pymc_sensitivity.graph.blocks import Noise, PriorBlock
 from pymc_sensitivity.graph.hard_bounds import binding_bounds
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.batches import jackknife_error
-from pymc_sensitivity.numerics.cells import FARTHEST_SCORE, MOST_SEARCHED, Cells, cell_sums
+from pymc_sensitivity.numerics.cells import MOST_SEARCHED, Cells, cell_sums
 from pymc_sensitivity.numerics.constraints import Constraint, Correction
 from pymc_sensitivity.numerics.discrete import discrete_estimates
 from pymc_sensitivity.numerics.edits import EditShifts, element_edits, pooled_edits
@@ -88,7 +88,7 @@ def _element_rows(
         estimates, names = Estimates.join([f[0] for f in found]), [f[1] for f in found]
     else:
         estimates = _continuous_rows(setting, scores, spread, axes, block.elements.size)
-        for at in np.flatnonzero(np.isin(elements, list(held)) & _on_cells(spread)):
+        for at in np.flatnonzero(np.isin(elements, list(held)) & spread.fits_cells):
             row = _CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
             one = marginal.take(np.array([at]))
             correction = correction_for(*held[elements[at]], one, row.cells, asked=True)
@@ -126,12 +126,6 @@ def _take(axes: Ints | None, at: int) -> Ints | None:
     return None if axes is None else axes[[at]]
 
 
-def _on_cells(spread: Spread) -> Floats:
-    """Which rows can be laid on cells at all."""
-    least, most = spread.least.min(axis=0), spread.most.max(axis=0)
-    return np.asarray((least < most) & (np.maximum(-least, most) < FARTHEST_SCORE))
-
-
 def _continuous_rows(
     setting: Setting, scores: Floats, spread: Spread, axes: Ints | None, size: int
 ) -> Estimates:
@@ -155,7 +149,7 @@ def _continuous_rows(
     )
 
     suspect = estimates.unresolved.any(axis=1)
-    for at in np.flatnonzero((suspect | (not large)) & _on_cells(spread)):
+    for at in np.flatnonzero((suspect | (not large)) & spread.fits_cells):
         row = _CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
         means = row.means()
         if suspect[at] or needs_ladder(
@@ -243,7 +237,7 @@ def _pooled_row(setting: Setting, plan: Plan, elements: Rows | None, run: Runner
     if noise.marginal.discrete:
         z = noise.draws(fit, slice(None))
         estimates, name = _discrete_row(setting, z, noise.marginal, label, constraint)
-    elif not _on_cells(spread).all():
+    elif not spread.fits_cells.all():
         estimates = Estimates.missing(setting.columns.shape[1])
     else:
         small = fit.n_rows * noise.size <= MOST_SEARCHED or setting.controls is not None

@@ -1,0 +1,152 @@
+"""Rows by the conditional estimator, in place of their series estimates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sensitivity.analyses.rows.density import Density
+from pymc_sensitivity.analyses.rows.plan import Plan
+from pymc_sensitivity.analyses.rows.setting import Rows, correction_for
+from pymc_sensitivity.analyses.rows.work import Runner
+from pymc_sensitivity.graph.lines import element_line, family_lines
+from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
+from pymc_sensitivity.numerics.cells import Cells
+from pymc_sensitivity.numerics.expansion import Estimates
+from pymc_sensitivity.numerics.lattice import (
+    LATTICE_POINTS,
+    Lines,
+    find_window,
+    lattice_estimates,
+    lattice_means,
+    overall,
+)
+
+#: The terms of the density that "auto" aims to evaluate for one line, and the most it evaluates in
+#: all: for rows with a verdict that rest on a tail, and for the rest.
+LINE_BUDGET, MAIN_BUDGET, MINOR_BUDGET = 4_000_000, 100_000_000, 12_000_000
+#: What a conditional row counts for in a progress bar, beside a series row.
+CONDITIONAL_COST = 20
+_FEWEST_DRAWS_A_BATCH = 8
+# Moving a draw costs about this many terms, whatever the model.
+_OVERHEAD = 20
+# Elements that can move together still get a line each, which reaches further, up to this many.
+_FEW_ELEMENTS = 16
+# An error above this, both in posterior sds and as a share of a large norm, is worth a line.
+_IMPRECISE, _LARGE_NORM = 0.04, 0.3
+
+
+@dataclass
+class Conditioner:
+    """Estimates rows again: all of them, or those that the series leaves in doubt."""
+
+    density: Density
+    run: Runner
+    everywhere: bool
+    main_budget: int = MAIN_BUDGET
+    minor_budget: int = MINOR_BUDGET
+
+    def improve(self, plan: Plan, rows: Rows) -> None:
+        wanted = self._wanted(plan, rows)
+        if not wanted.any():
+            return
+        setting, pool = self.density.setting, plan.block.pool
+        quantities = (setting.columns, setting.columns_at)
+        whole = pool is not None and pool.shares_scores and len(plan.elements) == pool.noise.size
+        pooled = bool(plan.first_element and wanted[0] and whole)
+        singles = np.flatnonzero(wanted[plan.first_element :])
+        few = len(singles) <= _FEW_ELEMENTS
+
+        if (pooled or not few) and (draws := self._draws(minor=not pooled)):
+            at = np.arange(len(plan.elements)) if pooled else singles
+            coordinates = self.density.coordinates
+            if lines := family_lines(coordinates, plan.block, plan.elements[at], *quantities):
+                self._fill(plan, rows, lines, draws, at, singles[:0] if few else singles, pooled)
+                singles = singles if few else singles[:0]
+        for single in singles[:, None]:
+            self.run.advance(CONDITIONAL_COST * self.everywhere)
+            urgent = rows.estimates.in_tail[plan.first_element + single].any()
+            if draws := self._draws(minor=plan.single_random_effects or not urgent):
+                element = plan.elements[single].item()
+                if lines := element_line(
+                    self.density.coordinates, plan.block, element, *quantities
+                ):
+                    self._fill(plan, rows, lines, draws, single, single, pooled=False)
+
+    def _wanted(self, plan: Plan, rows: Rows) -> Bools:
+        possible = rows.spread.fits_cells & (not plan.block.elements.marginal.has_atoms)
+        if self.everywhere:
+            return np.asarray(possible)
+        wanted = rows.estimates.in_tail.any(axis=1)
+        # What control variates leave imprecise is a jump or a long tail, which lines suit.
+        if self.density.setting.controls is not None and not plan.single_random_effects:
+            singles = slice(plan.first_element, None)
+            wanted[singles] |= _imprecise(rows.estimates)[singles].any(axis=1)
+        return np.asarray(wanted & possible & ~np.array(rows.draws_doubt, bool))
+
+    def _draws(self, minor: bool) -> list[Ints]:
+        """The draws to move in each batch. "auto" thins them, and has none past its budget."""
+        batches = self.density.setting.batches
+        each = int(batches.sizes.max())
+        if not self.everywhere:
+            cost = len(batches) * LATTICE_POINTS * (self.density.size[1] + _OVERHEAD)
+            each = min(each, max(LINE_BUDGET // cost, _FEWEST_DRAWS_A_BATCH))
+            if each * cost > (self.minor_budget if minor else self.main_budget):
+                return []
+            self.minor_budget -= minor * each * cost
+            self.main_budget -= (not minor) * each * cost
+        return [
+            np.unique(np.linspace(rows.start, rows.stop - 1, each).round().astype(int))
+            for rows in batches.slices
+        ]
+
+    def _fill(
+        self,
+        plan: Plan,
+        rows: Rows,
+        lines: Lines,
+        draws: list[Ints],
+        moved: Ints,
+        wanted: Ints,
+        pooled: bool,
+    ) -> None:
+        window = find_window(lines, rows.spread.take(plan.first_element + moved))
+        means, together = lattice_means(lines, window, draws, pooled)
+        for at in np.flatnonzero(np.isin(moved, wanted)):
+            self._replace(plan, rows, plan.first_element + moved[at], means[:, at], window[:, at])
+        if together is not None:
+            self._replace(plan, rows, 0, together, overall(window)[:, 0])
+
+    def _replace(self, plan: Plan, rows: Rows, row: int, means: Floats, window: Floats) -> None:
+        block, label, old = plan.block, plan.labels[row], rows.estimates.take([row])
+        if row < plan.first_element and block.pool is not None:
+            marginal, constraint = block.pool.noise.marginal, plan.pooled_constraint()
+            size = block.pool.noise.size
+        else:
+            marginal = block.elements.marginal.take(plan.elements[[row - plan.first_element]])
+            constraint, size = plan.constraints.get(label), 1
+        cells = Cells.between(window[0], window[1], means.shape[1])
+        correction = correction_for(label, constraint, marginal, cells, label in plan.constraints)
+        new = lattice_estimates(means, cells, rows.spread.take([row]), correction)
+        new.curve[:, 0] /= size
+        if new.unresolved.sum() > old.unresolved.sum():
+            return  # Equal cells miss narrow modes that the series resolves.
+        if not self.everywhere:
+            better = (old.in_tail | (new.norm_mcse < old.norm_mcse)) & ~new.in_tail
+            if not (better & (old.in_tail | _imprecise(old))).any():
+                return
+            kept = ~better & ~old.in_tail
+            for field in ("norm", "norm_mcse", "in_tail", "unresolved"):
+                getattr(new, field)[kept] = getattr(old, field)[kept]
+        if block.replicates:
+            # The series' error bounds that of the simulated prior, which no line reduces.
+            relative = np.minimum(np.nan_to_num(old.norm_mcse / old.norm), 1)
+            new.norm_mcse = np.hypot(new.norm_mcse, new.norm * relative)
+        rows.estimates.put([row], new)
+        rows.estimator[row] = "conditional"
+
+
+def _imprecise(estimates: Estimates) -> Bools:
+    norm, error = estimates.norm, estimates.norm_mcse
+    imprecise = (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
+    imprecise[:, 0] = False
+    return np.asarray(imprecise)
