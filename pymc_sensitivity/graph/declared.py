@@ -47,7 +47,8 @@ def parents_of(variable: Variable, variables: set[Variable]) -> list[Variable]:
 
 def lineage(starts: list[Variable], variables: set[Variable]) -> list[Variable]:
     """Some of the model's random variables, with all their ancestors."""
-    found, stack = {}, list(starts)
+    found: dict[Variable, None] = {}
+    stack = list(starts)
     while stack:
         if (variable := stack.pop()) not in found:
             found[variable] = None

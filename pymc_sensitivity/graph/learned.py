@@ -65,7 +65,9 @@ class Learning:
             name, form = variable.name, forms.get(variable.name)
             plain, stand_ins[variable] = placeholder(variable)
             self._noise[name] = plain
-            first[plain] = _plausible(shapes[name], plain.dtype, supports.get(name, _LINE), rng)
+            first[plain] = _plausible(
+                shapes[name], plain.type.dtype, supports.get(name, _LINE), rng
+            )
             inputs = [plain]
             if form is not None:
                 first[form.noise] = _plausible(form.noise.type.shape, "float64", _LINE, rng)
@@ -73,7 +75,7 @@ class Learning:
                 inputs.append(form.noise)
                 self._expressions[name] = rebuild([form.expression], stand_ins)[0]
             if form is not None and form.is_variable:
-                whole = pt.cast(self._expressions[name], plain.dtype)
+                whole = pt.cast(self._expressions[name], plain.type.dtype)
                 stand_ins[variable] = (
                     rebuild([stand_ins[variable]], {plain: whole})[0]
                     if has_dims(variable)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.errors import SensitivityError
@@ -15,7 +16,7 @@ from pymc_sensitivity.graph.flow import Flow, distribution_inputs
 from pymc_sensitivity.graph.learned import Learning
 from pymc_sensitivity.graph.rules.dispatch import blocks_of, subject_of, support_of
 from pymc_sensitivity.graph.rules.law import Declined
-from pymc_sensitivity.graph.rules.standardise import Subject
+from pymc_sensitivity.graph.rules.standardise import UNNORMALISED, Subject
 from pymc_sensitivity.graph.scales import Scales, is_positive
 from pymc_sensitivity.graph.walk import detach, sources
 
@@ -118,15 +119,21 @@ class Priors:
                 touched = self.variables.intersection(sources([potential], stop=self.variables))
                 causes.append((list(touched), f"the Potential {potential.name}"))
         for name, variable in self.free.items():
-            if isinstance(variable.owner.op, pm.ICAR):
+            if self._is_unnormalised(name):
                 parents = declared.parents_of(variable, self.variables)
-                causes.append((parents, f"the unnormalised ICAR density of {name}"))
+                causes.append((parents, f"the unnormalised density of {name}"))
         # Ancestors count too, since the constant that would normalise the rest depends on them.
         return {
             str(variable.name): cause
             for starts, cause in reversed(causes)
             for variable in declared.lineage(starts, self.variables)
         }
+
+    def _is_unnormalised(self, name: str) -> bool:
+        op = self.free[name].owner.op
+        if isinstance(op, CustomDistRV | CustomSymbolicDistRV) or hasattr(op, "n_params"):
+            return any(getattr(block, "note", "") == UNNORMALISED for block in self._rule(name))
+        return isinstance(op, pm.ICAR)
 
     @cached_property
     def _scales(self) -> tuple[Scales, dict[str, Variable]]:

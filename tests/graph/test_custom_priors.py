@@ -97,7 +97,9 @@ def test_scores_match_the_known_distribution(case, random_parent):
         declare(pm.Uniform("a", 0.5, 2) if random_parent else pt.constant(1.5), 2)
     x = known(a).rvs((40, 2), random_state=rng)
     fit = bind(trace_of(model, a=a[:, 0], x=x), model)
-    (block,) = prior_blocks(model, ["x"])
+    *parent, block = prior_blocks(model)
+    if random_parent:
+        assert (parent[0].perturbed == "declared density") == case.startswith("unnormalised")
     scores = block.elements.marginal.score(block.elements.draws(fit, slice(None)))
     if x.dtype.kind == "i":
         assert (known(a).cdf(x - 1) < stats.norm.cdf(scores)).all()
@@ -151,6 +153,18 @@ def test_a_graph_of_a_multivariate_is_not_pooled_as_if_independent():
     (block,) = prior_blocks(model)
     assert block.pool is None
     np.testing.assert_allclose(block.elements.marginal.value(np.ones((1, 2))), np.exp([[2, 1]]))
+
+
+def test_many_unlike_elements_with_a_parent_need_a_cdf():
+    with pm.Model() as model:
+        a, means = pm.HalfNormal("a"), np.arange(101.0)
+        pm.CustomDist("x", means, a, logp=logistic_logp)
+        pm.CustomDist(
+            "y", means, a, logp=logistic_logp, logcdf=lambda v, mu, s: -pt.softplus((mu - v) / s)
+        )
+    _, without, with_cdf = prior_blocks(model)
+    assert "give it a logcdf" in without.reason
+    assert with_cdf.perturbed == "score"
 
 
 def test_a_multivariate_density_is_declined():

@@ -220,6 +220,7 @@ def test_named_dims_in_any_order():
         flat = scores.reshape(40, -1)[:, ALL if block.positions is None else block.positions]
         np.testing.assert_allclose(scores_of(block.elements, fit), flat, atol=1e-6, err_msg=name)
         assert block.perturbed != "declared density"
+    assert "randomised" in blocks["c"].note
 
 
 def test_an_unknown_name_is_refused():

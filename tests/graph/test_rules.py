@@ -22,7 +22,7 @@ def scores_of(noise, fit):
     last = np.array([noise.size - 1])
     np.testing.assert_allclose(noise.draws(fit, last), z[:, last], rtol=1e-6, atol=1e-6)
     if noise.marginal.discrete:
-        return score_within_step(noise.marginal, z, np.random.default_rng(0).random(z.shape))
+        return score_within_step(noise.marginal, z, np.random.default_rng(99).random(z.shape))
     return noise.marginal.score(z)
 
 

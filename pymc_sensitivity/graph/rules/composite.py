@@ -85,6 +85,8 @@ def _function_of_one_distribution(dist: TensorVariable, scope: Scope) -> Law:
     """Increasing functions, as `CustomDist(dist=...)` and LogitNormal write them."""
     name, (first, *rest) = op_name(dist), dist.owner.inputs
     if name == "Clip":
+        lower: Any
+        upper: Any
         lower, upper = (
             pt.constant(limit) if bound is first else bound
             for bound, limit in zip(rest, (-np.inf, np.inf), strict=True)

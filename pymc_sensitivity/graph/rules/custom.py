@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
+from pymc.logprob.abstract import _logcdf
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
@@ -56,21 +58,31 @@ def law_from_density(subject: Subject, bounds: tuple[Floats, Floats]) -> Law:
         raise Declined(_TOO_SPREAD if discrete else f"its density does not integrate: {IMPROPER}")
     if not parents:
         return _with_edges(marginal) if isinstance(marginal, Integrated) else marginal
-    tensors = tuple(map(as_plain, parents))
-    if (cdf := _term(subject, pm.logcdf)) is not None:
+    tensors, moved = tuple(map(as_plain, parents)), at_typical.nudged()
+    masses = [_log_mass(d, integrate(*d.parents)) for d in (at_typical, moved)]
+    unnormalised = abs(masses[0] - masses[1]) > 1e-4
+    if (cdf := _term(subject, _log_cdf)) is not None:
         function, elements = cdf.compile(parents), np.arange(subject.size)
 
         def from_cdf(*draws: Floats) -> Marginal:
             return _FromCdf(_Density(function, subject.shape, draws), elements, discrete)
 
         if _agree(from_cdf(*typical), marginal, min(subject.size, 4)):
-            return Opaque(tensors, from_cdf)
+            return Opaque(tensors, from_cdf, unnormalised)
     if not shared and subject.size > MOST_INTEGRALS:
         raise Declined(
             f"more than {MOST_INTEGRALS} densities would have to be integrated at every draw; "
             "give it a logcdf"
         )
-    return Opaque(tensors, integrate)
+    return Opaque(tensors, integrate, unnormalised)
+
+
+def _log_mass(density: "_Density", marginal: Marginal) -> float:
+    """The log of the integral of the first element's density."""
+    first = marginal.take(slice(1))
+    median = first.value(np.zeros((1, 1)))
+    declared = density.whole(np.repeat(median, math.prod(density.shape), axis=1), 0)
+    return float(declared[0, 0] - first.logpdf(median)[0, 0])
 
 
 def _agree(from_cdf: Marginal, integrated: Marginal, n_elements: int) -> bool:
@@ -87,10 +99,17 @@ class _Term(NamedTuple):
     """A function of a distribution's value, such as its log-density."""
 
     value: Variable
-    graph: TensorVariable
+    graph: Any
 
     def compile(self, parents: list[Variable]) -> Callable[..., list[Floats]]:
         return compile_over_draws([self.value, *parents], [self.graph])
+
+
+def _log_cdf(dist: TensorVariable, value: TensorVariable, warn_rvs: bool) -> Any:
+    if isinstance(dist.owner.op, CustomDistRV):
+        # In PyMC 5, pm.logcdf passes the user's function a keyword that it does not take.
+        return _logcdf(dist.owner.op, value, *dist.owner.inputs)
+    return pm.logcdf(dist, value, warn_rvs=warn_rvs)
 
 
 def _term(subject: Subject, derive: Callable[..., Any]) -> _Term | None:
@@ -100,7 +119,7 @@ def _term(subject: Subject, derive: Callable[..., Any]) -> _Term | None:
     value = pt.tensor(shape=subject.shape, dtype=subject.dist.dtype)
     try:
         graph = derive(dist, value, warn_rvs=False)
-    except (NotImplementedError, RuntimeError):
+    except (NotImplementedError, RuntimeError, TypeError):
         return None
     # The user's function may also reach the model's variables through its closure.
     (graph,) = rebuild([graph], {plain: as_plain(old) for old, (plain, _) in stand_ins.items()})
@@ -123,13 +142,13 @@ class _Density:
             raise Declined(_NOT_ELEMENTWISE)
         return terms.reshape(values.shape)
 
-    def __call__(self, z: Floats, draw: Any, element: Any = None) -> Floats:
+    def __call__(self, z: Any, draw: Any, element: Any = None) -> Floats:
         size, (n_rows, n_points) = math.prod(self.shape), z.shape
         # Every evaluation is as wide as the variable, however few elements are wanted.
         cost = n_rows * (n_points + size) if element is None else np.ptp(draw) * n_points * size
         if cost > _VALUES_AT_ONCE and n_rows > 1:
             halves = (slice(n_rows // 2), slice(n_rows // 2, None))
-            given = [array for array in (z, draw, element) if array is not None]
+            given: Any = (z, draw) if element is None else (z, draw, element)
             return np.concatenate([self(*(array[half] for array in given)) for half in halves])
         if element is None:  # All elements are alike, so each can take another point.
             padded = np.pad(z, ((0, 0), (0, -n_points % size)), mode="edge")
@@ -140,6 +159,15 @@ class _Density:
         values[slot, :, element[:, 0]] = z
         terms = self.whole(values.reshape(-1, size), np.repeat(draws, n_points))
         return terms.reshape(values.shape)[slot, :, element[:, 0]]
+
+    def nudged(self) -> "_Density":
+        """The density at slightly different values of its continuous parents."""
+
+        def nudge(parent: Floats) -> Floats:
+            simplex = parent.size > 1 and np.allclose(parent.sum(axis=-1), 1)
+            return parent if simplex or parent.dtype.kind != "f" else 0.9 * parent
+
+        return replace(self, parents=tuple(map(nudge, self.parents)))
 
     def check(self, discrete: bool, bounds: tuple[Floats, Floats]) -> bool:
         """Decline if the elements' terms are coupled; return whether they are all alike."""
@@ -160,8 +188,7 @@ class _Density:
         scalar_parents = all(
             parent.size == 1 and parent.dtype.kind == "f" for parent in self.parents
         )
-        moved = replace(self, parents=tuple(parent * 1.01 + 0.01 for parent in self.parents))
-        levels = (level, moved.whole(np.repeat(points[:, None], size, axis=1), 0))
+        levels = (level, self.nudged().whole(np.repeat(points[:, None], size, axis=1), 0))
         alike = all(np.allclose(a, a[:, :1], rtol=1e-12, atol=0, equal_nan=True) for a in levels)
         return scalar_parents and alike and len(usable) > 1
 

@@ -17,6 +17,7 @@ _NAMES = {
     "InvGamma": "InverseGamma",
     "NegBinomial": "NegativeBinomial",
     "PG": "PolyaGamma",
+    "Clip": "Censored",
 }
 #: Parameters that an operation holds but no user gives.
 _HIDDEN = {
@@ -44,6 +45,8 @@ def describe(dist: TensorVariable, scope: Scope) -> str:
     if hasattr(op, "base_rv_op"):
         *inputs, lower, upper = dist.owner.inputs
         name, shown = "Truncated", [op.base_rv_op.make_node(*inputs).default_output(), lower, upper]
+    elif hasattr(op, "n_params"):  # A symbolic distribution of pymc.dims.
+        shown = dist.owner.inputs[: op.n_params]
     else:
         has_signature = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
         shown = parameters(dist) if has_signature else dist.owner.inputs

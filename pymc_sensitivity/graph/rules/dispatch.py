@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import support_point
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.align import model_shape
@@ -86,8 +86,16 @@ def distribution_of(variable: Variable, variables: set[Variable]) -> Any:
     if not has_dims(variable):
         return copy
     pairs = {parent: placeholder(parent) for parent in parents_of(variable, variables)}
-    cut = rebuild([as_plain(copy)], {old: new for old, (_, new) in pairs.items()})
+    cut = rebuild([as_plain(copy)], {old: new for old, (_, new) in pairs.items()}, _inline)
     return rebuild(lower_dims(cut), {new: as_plain(old) for old, (new, _) in pairs.items()})[0]
+
+
+def _inline(node: Apply) -> list[Variable] | None:
+    """Open up a symbolic distribution of `pymc.dims`, which lowering would leave closed."""
+    if not (hasattr(node.op, "n_params") and getattr(node.op, "inline_logprob", False)):
+        return None
+    graph = inner_graph(node.op)
+    return rebuild(graph.outputs, dict(zip(graph.inputs, node.inputs, strict=True)), _inline)
 
 
 def law_of(dist: TensorVariable, scope: Scope) -> Law:
@@ -115,7 +123,8 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
         return _transposed(subject, transform)
     if isinstance(dist.owner.op, pm.Simulator):
         raise Declined("it can be simulated but has no density")
-    if composite.is_custom(dist) and _look_up(RULES, inner := composite.inlined(dist)):
+    inner = composite.inlined(dist) if composite.is_custom(dist) else dist
+    if _look_up(RULES, inner) is not None:
         subject = replace(subject, dist=inner)
     if rule := _look_up(RULES, subject.dist):
         return list(rule(subject))

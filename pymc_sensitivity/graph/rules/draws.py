@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,11 +10,10 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.numerics.arrays import Floats, Ints
-
-Draws = Callable[[Fit, slice | Ints], Floats]
+from pymc_sensitivity.numerics.marginal import Marginal
 
 # A block's elements are asked for chunk by chunk, so each fit keeps its latest evaluation.
-_LATEST: WeakKeyDictionary[Fit, dict[TensorVariable, Floats]] = WeakKeyDictionary()
+_LATEST: WeakKeyDictionary[Fit, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def evaluated(fit: Fit, tensors: Sequence[TensorVariable]) -> dict[TensorVariable, Floats]:
@@ -24,6 +24,14 @@ def evaluated(fit: Fit, tensors: Sequence[TensorVariable]) -> dict[TensorVariabl
         _LATEST[fit] = known
         known.update(zip(missing, fit.evaluate(missing), strict=True))
     return {tensor: known[tensor] for tensor in tensors}
+
+
+def remembered(fit: Fit, key: object, compute: Callable[[], Marginal]) -> Marginal:
+    """A marginal that is kept for as long as the evaluation that it was made from."""
+    if key not in _LATEST.get(fit, {}):
+        marginal = compute()
+        _LATEST.setdefault(fit, {})[key] = marginal
+    return cast(Marginal, _LATEST[fit][key])
 
 
 def fixed_uniforms(name: str, n_draws: int, elements: Ints) -> Floats:

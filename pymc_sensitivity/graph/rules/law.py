@@ -50,6 +50,8 @@ class Opaque:
 
     tensors: tuple[TensorVariable, ...]
     build: Callable[..., Marginal]
+    #: Whether the mass of the declared density changes with those tensors.
+    unnormalised: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def scaled(base: Law, location: Any = 0.0, scale: Any = 1.0) -> Law:
     return Scaled(base, pt.as_tensor(location), pt.as_tensor(scale))  # type: ignore[arg-type]
 
 
-def rearranged(law: Law, move: Callable[[TensorVariable, int], TensorVariable]) -> Law:
+def rearranged(law: Law, move: Callable[[Any, int], TensorVariable]) -> Law:
     """Apply `move(tensor, extra_axes)` to every parameter that has an element axis."""
 
     def leaf(field: Any) -> Any:

@@ -10,10 +10,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.blocks import Form, Noise, NotAssessed, Perturbed, Pool, PriorBlock
 from pymc_sensitivity.graph.fit import Fit
-from pymc_sensitivity.graph.rules.draws import evaluated, fixed_uniforms
+from pymc_sensitivity.graph.rules.draws import evaluated, fixed_uniforms, remembered
 from pymc_sensitivity.graph.rules.law import (
     Declined,
     Law,
+    Opaque,
     Scope,
     Shape,
     bind,
@@ -27,6 +28,7 @@ from pymc_sensitivity.numerics.marginal import Marginal, StandardNormal
 from pymc_sensitivity.numerics.marginals.derived import EXP, EXPIT, Linked, Scaled
 from pymc_sensitivity.numerics.marginals.tails import is_shared, score_within_step
 
+UNNORMALISED = "its logp omits a normalising constant that depends on its parents"
 _RANDOMISED = "scores are randomised within each point mass"
 
 
@@ -85,8 +87,14 @@ def block_of(subject: Subject, law: Law, *, independent: bool) -> PriorBlock:
         pool=_pool(subject, law, elements, constants) if pooled else None,
         random_effect=pooled and not fixed,
         affine=affine if independent and subject.is_variable else None,
-        note=_RANDOMISED if perturbed == "score" and getattr(law, "has_atoms", False) else "",
+        note=_note(law) if perturbed == "score" else "",
     )
+
+
+def _note(law: Law) -> str:
+    if isinstance(law, Opaque):
+        return UNNORMALISED if law.unnormalised else ""
+    return _RANDOMISED if law.has_atoms else ""
 
 
 def scores(subject: Subject, law: Law) -> Noise:
@@ -176,14 +184,18 @@ class _Reader:
         if self._fixed is not None:
             return self._fixed.take(elements)
         if not fit.lazy or not is_elementwise(law):
-            return bind(law, shape, self._constants | evaluated(fit, self._parents)).take(elements)
+            return remembered(
+                fit, self, lambda: bind(law, shape, self._constants | evaluated(fit, self._parents))
+            ).take(elements)
         # The parameters of all the elements may not fit in memory, if the trace does not.
         chosen = np.arange(self._subject.size)[elements]
         columns = {}
         for tensor in tensors_of(law):
             known = self._constants.get(tensor)
             first = fit.evaluate([tensor], slice(1))[0] if known is None else known
-            places = by_element(np.arange(first.size).reshape(first.shape), shape)[0].astype(int)
+            places = by_element(np.arange(first.size, dtype=float).reshape(first.shape), shape)[
+                0
+            ].astype(int)
             places = places[chosen] if len(places) > 1 else places
             columns[tensor] = (
                 fit.columns(tensor, places) if known is None else known.reshape(1, -1)[:, places]

@@ -169,7 +169,8 @@ class Truncated(_Bounded):
     def log_tails(self, z: Floats) -> Tails:
         start, end = self._ends
         total, here = log_between(start, end), self.base.log_tails(z)
-        below, above = log_between(start, here) - total, log_between(here, end) - total
+        below: Floats = log_between(start, here) - total
+        above: Floats = log_between(here, end) - total
         if not self.discrete:
             below = self._mend_cancellation(below, np.minimum(*start) - total, z, self.lower)
             above = self._mend_cancellation(above, np.minimum(*end) - total, z, self.upper)

@@ -12,7 +12,7 @@ from pymc_sensitivity.numerics.marginals.tails import FromTails, Tails, score_of
 
 #: The mesh ends where the square of a value would overflow, or a value would round to an edge.
 _REACH, _REACH_BESIDE_EDGE = 340.0, 34.0
-_VALUES_AT_ONCE = 400_000
+_VALUES_AT_ONCE, _MOST_KEPT = 400_000, 40_000
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
@@ -62,8 +62,7 @@ class Integrated(FromTails):
         leading = list(range(len(varying)))
         arranged = np.moveaxis(np.broadcast_to(z, shape), varying, leading)
         table, start, parts = arranged.reshape(rows.size, -1), 0, []
-        # A conditional has a mesh for every draw, and is asked only once.
-        for mesh in self._kept_meshes if rows.ndim < 2 else self._meshes():
+        for mesh in self._kept_meshes if rows.size <= _MOST_KEPT else self._meshes():
             values = table[start : start + len(mesh.nodes)]
             pieces = np.array_split(values, 1 + values.size // _VALUES_AT_ONCE, axis=1)
             parts.append(np.concatenate([method(mesh, piece) for piece in pieces], axis=2))

@@ -103,9 +103,9 @@ def _fit(ordered: Floats, lower: float, upper: float) -> _Fitted:
     gap_above = last < n and last > 0 and t[last - 1] < 15
     if last - first < 0.02 * n or (gap_below and first > 3) or (gap_above and last < n - 3):
         raise PointMassError
-    ends = ndtri([max(TAIL, (first + 1) / n), min(1 - TAIL, (last - 1) / n)])
+    low, high = ndtri([max(TAIL, (first + 1) / n), min(1 - TAIL, (last - 1) / n)])
     # Knots are closer where there are more draws to place them.
-    scores = 1.5 * np.sinh(np.linspace(*np.arcsinh(ends / 1.5), _N_KNOTS))
+    scores = 1.5 * np.sinh(np.linspace(np.arcsinh(low / 1.5), np.arcsinh(high / 1.5), _N_KNOTS))
     values = np.interp(ndtr(scores) * n - 0.5, np.arange(n), ordered)
     centre, width = (0.0, 1.0) if np.isfinite([lower, upper]).any() else _straighten(values, scores)
     points = line.forward((values - centre) / width)
