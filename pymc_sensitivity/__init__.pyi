@@ -26,3 +26,6 @@ from .analyses.find_priors import find_priors as find_priors
 from .analyses.hyperparameters import hyperparameter_sensitivity as hyperparameter_sensitivity
 from .numerics.constraints import Constraint as Constraint
 from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters
+from .plots.contamination_bounds import plot_contamination_bounds as plot_contamination_bounds
+from .plots.tipping_point import plot_tipping_point as plot_tipping_point
+from .plots.worst_case import plot_worst_case as plot_worst_case

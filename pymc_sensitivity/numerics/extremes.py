@@ -142,7 +142,7 @@ class Contaminants:
 
     @classmethod
     def of(cls, response: Response, unimodal: bool) -> Self:
-        """Point masses, or uniforms that end at the mode: any unimodal density is a mixture of them."""
+        """Point masses, or uniforms that end at the mode, whose mixtures are the unimodal priors."""
         partition = response.partition
         mode = prior_mode(partition.marginal) if unimodal else np.nan
         masses, z = (
@@ -181,13 +181,15 @@ class Contaminants:
     def _mixed(self, figure: Floats, epsilon: Floats, cell: Floats) -> Extreme:
         evidence = self.evidence[np.arange(len(cell)), cell]
         share, response = float(epsilon[0]), self.response
+        shifts, odds = self.shifts(share), share * self.evidence[0] / (1 - share)
         return Extreme(
             figure,
             response.nominal,
             np.log(1 - epsilon + epsilon * evidence),
             cell,
             (1 - share) * response.partition.mass + share * self.masses[cell[0]],
-            np.isinf(figure[0]) or mixture_is_open(response, self.shifts(share), int(cell[0])),
+            np.isinf(figure[0])
+            or mixture_is_open(response, shifts, int(cell[0]), self.evidence[0], odds),
         )
 
 
@@ -196,6 +198,7 @@ def _uniforms(partition: Partition, mode: float) -> tuple[Floats, Floats]:
     half = 0.5 * partition.marginal.discrete
     start, stop = np.minimum(low, mode - half), np.maximum(high, mode + half)
     lengths = np.maximum(np.minimum(high, stop[:, None]) - np.maximum(low, start[:, None]), 0)
+    lengths *= np.diff(partition.edges) > 0  # Gaps in a discrete support.
     # Cells next to a bound can round to no width at all.
     lengths += np.diag(lengths.sum(axis=1) == 0)
     ends = np.where(mode - start > stop - mode, start + half, stop - half)

@@ -7,10 +7,10 @@ changes of any size.
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtri_exp
+from scipy.special import ndtr, ndtri_exp
 
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.batches import Batches
@@ -44,7 +44,7 @@ class Partition:
         """About `fineness` cells to a posterior sd among the draws, and ever wider ones beyond."""
         centre, unit = scores.mean(), 2 * scores.std()
         ends = np.arcsinh((np.array([-FARTHEST_SCORE, FARTHEST_SCORE]) - centre) / unit)
-        levels = np.linspace(0, 1, 33)
+        levels = np.linspace(0, 1, 257)
         quantiles = np.quantile(scores, levels)
         knots = np.union1d(centre + unit * np.sinh(np.linspace(*ends, 600)), quantiles)
         # A share of the cells goes by posterior probability, so that narrow modes are resolved.
@@ -63,16 +63,15 @@ class Partition:
         """A cell for each value that is often drawn, and shared ones for the rest."""
         values, counts = np.unique(z, return_counts=True)
         own = values[counts >= _FREQUENT] if len(values) <= 40 else values[:0]
-        shared = np.quantile(z, np.linspace(0, 1, 17), method="nearest")
+        shared = np.quantile(z, np.r_[0, ndtr(np.linspace(-2.4, 2.4, 21)), 1], method="nearest")
         cuts = np.unique(np.r_[values[0] - 1, own - 1, own, shared])
         below, above = (tail[:, 0] for tail in marginal.log_tails(cuts[:, None]))
         scores = np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
         inside = np.abs(scores) < FARTHEST_SCORE
-        scores, first = np.unique(scores[inside], return_index=True)
         low, high = (float(np.ravel(end)[0]) for end in marginal.support)
         ends = max(low, values[0] - 1) - 1, min(high, values[-1] + 1)
-        z_edges = np.r_[ends[0], cuts[inside][first], ends[1]] + 0.5
-        return cls(np.r_[-FARTHEST_SCORE, scores, FARTHEST_SCORE], z_edges, marginal)
+        z_edges = np.r_[ends[0], cuts[inside], ends[1]] + 0.5
+        return cls(np.r_[-FARTHEST_SCORE, scores[inside], FARTHEST_SCORE], z_edges, marginal)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -209,12 +208,6 @@ class Response:
         """The quantity's posterior mean given each cell."""
         return np.asarray(self.moment / np.maximum(self.posterior, _TINY))
 
-    @property
-    def reach(self) -> Floats:
-        """The scores between which the trusted cells lie."""
-        cells = np.flatnonzero(self.trusted)
-        return self.partition.edges[[cells[0], cells[-1] + 1]] if len(cells) else np.zeros(2)
-
 
 def estimate(rows: Floats, *, optimised: bool = True) -> Estimate:
     """A figure and its error, from its value on each row of a response.
@@ -227,8 +220,8 @@ def estimate(rows: Floats, *, optimised: bool = True) -> Estimate:
     return Estimate(float(rows[0]) - excess, float(error))
 
 
-def sampling_error(rows: Floats) -> float:
-    return float(rows[_HALVES].std())
+def sampling_error(rows: Floats) -> Any:
+    return rows[_HALVES].std(axis=0)
 
 
 def resolution_error(rows: Floats) -> float:
@@ -238,7 +231,7 @@ def resolution_error(rows: Floats) -> float:
 
 @cache
 def _half_samples(n_batches: int) -> Floats:
-    """(half sample, batch) weights. A half's mean varies about the whole as that about the truth."""
+    """(half sample, batch) weights. A half varies about the whole as that about the truth."""
     ranks = np.random.default_rng(0).random((_HALF_SAMPLES // 2, n_batches)).argsort(axis=1)
     chosen = np.vstack([ranks < n_batches // 2, ranks >= n_batches // 2])
     return np.asarray(chosen / chosen.sum(axis=1, keepdims=True))

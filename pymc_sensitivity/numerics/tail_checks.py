@@ -13,7 +13,7 @@ from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.response import Response, sampling_error
 
 #: A change of a bound by less than this share of it, or than this many posterior sds, is no change.
-_SHARE, _NEGLIGIBLE = 0.02, 0.005
+_SHARE, _NEGLIGIBLE = 0.02, 0.01
 #: The most of a changed prior's distance, and of its posterior, that may lie on untrusted cells.
 _UNTRUSTED_SHARE = 0.1
 #: Past a rim where the density ratio has fallen this low, the data rule the parameter out.
@@ -59,11 +59,17 @@ def _rims(response: Response) -> Iterator[_Rim]:
         yield _Rim(int(outer), int(inner), bool(at_bound or abs(scores[outer]) > _LAST_SCORE))
 
 
-def mixture_is_open(response: Response, shifts: Floats, best: int) -> bool:
-    """Whether a contaminant outside the trusted cells may beat the best of (row, cell) shifts."""
+def mixture_is_open(
+    response: Response, shifts: Floats, best: int, evidence: Floats, odds: Floats
+) -> bool:
+    """Whether a contaminant outside the trusted cells may beat the best of (row, cell) shifts.
+
+    `evidence` is each contaminant's Bayes factor, and `odds` its posterior odds against the prior.
+    """
     top = max(float(shifts[0, best]), 0)
     tolerance = max(_SHARE * top, _NEGLIGIBLE)
-    if np.nanmax(shifts[0, ~response.trusted], initial=0) > 1.25 * top + tolerance:
+    unknown = shifts[:, ~response.trusted]
+    if np.any(unknown[0] - 1.5 * sampling_error(unknown) > top + tolerance):
         return True
     for rim in _rims(response):
         rise, error = rim.rise(shifts)
@@ -76,7 +82,10 @@ def mixture_is_open(response: Response, shifts: Floats, best: int) -> bool:
         short = shifts[:, best] - shifts[:, rim.outer]
         beaten = short[0] > 2 * sampling_error(short)
         settled = rim.at_end and not rim.rises(response.conditional, 0.05)
-        if not (beaten or settled or rise + 2 * error < tolerance):
+        # Where the data fast run out, a contaminant further on has no weight or nothing to add.
+        outer, inner = response.ratio[0, [rim.outer, rim.inner]]
+        spent = outer < inner / 2 and (odds[rim.outer] < 1 or outer < evidence[rim.outer] / 10)
+        if not (beaten or settled or spent or rise + 2 * error < tolerance):
             return True
     return False
 
@@ -104,8 +113,7 @@ def level_is_out_of_reach(response: Response, means: Floats, level: float) -> tu
     cells reach both ends of the support as well.
     """
     known = means[:, response.trusted]
-    margins = [level - curve[0] - 2 * sampling_error(curve) for curve in known.T]
-    if min(margins) <= 0:
+    if np.any(known[0] + 2 * sampling_error(known) >= level):
         return False, False
     rims = list(_rims(response))
     for rim in rims:

@@ -24,7 +24,7 @@ class Exact:
         return (mass * self.ratio) @ self.given / (mass @ self.ratio)
 
     def contaminated(self, epsilon, mode=None):
-        """The mean and Bayes factor with a point mass at each z, or a uniform from the mode to it."""
+        """The mean and Bayes factor with a point mass at each z, or a uniform out to it."""
         evidence, moment = self.ratio, self.ratio * self.given
         if mode is not None:
             at = np.abs(self.z - mode).argmin()

@@ -37,8 +37,8 @@ MOST_PRIORS, MOST_PAIRS = 500, 10_000
 DEFAULT_PAIRS = 400
 #: The terms of the density that "auto" evaluates for one prior as a matter of course, and the most
 #: that it spends on one prior, and on all, to follow a tail that the draws leave open.
-CHEAP_LINE, DEAR_LINE, ALL_LINES = 1.5e7, 5e8, 3e9
-_FEWEST_MOVED, _MOST_MOVED = 256, 4096
+CHEAP_LINE, DEAR_LINE, ALL_LINES = 1.5e7, 5e8, 1.5e9
+_FEWEST_MOVED, _MOST_MOVED = 256, 2048
 _TERMS_AT_ONCE = 4_000_000
 # Cells to a posterior sd.
 _DRAW_CELLS, _LINE_CELLS, _DEAR_CELLS = 4, 14, 7
@@ -206,7 +206,7 @@ class _Prior:
             for at, finding in enumerate(found)
             if survey.finite[at]
             and survey.quantities.recomputable[at]
-            and (finding is None or any(extreme.is_open for extreme in finding.extremes))
+            and (finding is None or any(e.is_open and not e.is_cut_short for e in finding.extremes))
         ]
         if wanted and self._moved(partition, budget):
             for at, finding in self._conditional(partition, budget, wanted, responses, solve):
@@ -224,11 +224,13 @@ class _Prior:
         from_draws: list[Response],
         solve: Solve,
     ) -> Iterator[tuple[int, Finding]]:
-        """Findings by the conditional estimator, and again on finer cells where those would help."""
+        """Findings by the conditional estimator, and again on finer cells if those would help."""
         if not (lines := self._lines(wanted)):
             return
         aligned = np.allclose(lines.places, lines.scores)
         rows = self._batch_rows(self._moved(partition, budget))
+        if budget < np.inf and self._too_narrow(partition, lines, sum(map(len, rows))):
+            return
         for refine in (True, False):
             self.survey.budget -= sum(map(len, rows)) * self._cost(partition)
             sums = partition.line_sums(lines, rows, 1 if aligned else 3)
@@ -317,6 +319,15 @@ class _Prior:
             return Visit(*map(np.concatenate, zip(*parts, strict=True)))
 
         return replace(whole, visit=visit)
+
+    def _too_narrow(self, partition: Partition, lines: Lines, moved: int) -> bool:
+        """Whether so few draws, each spread so little, would see less than all the draws do."""
+        pilot = np.linspace(0, len(self.z) - 1, 8).astype(int)[:, None]
+        weights = partition.line_sums(lines, list(pilot), 1)[..., 0]
+        variance = (weights * (partition.scores - (weights @ partition.scores)[:, None]) ** 2).sum(
+            1
+        )
+        return bool(4 * moved < len(self.z) and variance.mean() < self.scores.var() / 4)
 
     def _strays(self, partition: Partition, posterior: Floats, rows: list[Ints]) -> bool:
         """Whether the density puts the variable somewhere else than the draws do."""

@@ -256,7 +256,9 @@ class _Search:
         none, everywhere = level_is_out_of_reach(response, contaminants.means, level)
         kind = "unimodal contamination of the prior" if self.change == "unimodal" else "prior"
         if not none:
-            return {}, f"No {kind} of {prior} was found that takes {crossing}."
+            low, high = response.partition.z[response.trusted][[0, -1]]
+            where = f"between {low:.3g} and {high:.3g}, where it could be followed,"
+            return {}, f"No {kind} of {prior} {where} was found to take {crossing}."
         sizes = ("distance", "equivalent_shift", "epsilon")
         allowed = "" if everywhere else ", short of one that the data rule out"
         statement = f"No {kind} of {prior} takes {crossing}{allowed}."

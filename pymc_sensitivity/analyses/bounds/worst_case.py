@@ -21,7 +21,7 @@ from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 _CUT_SHORT = (
     "at this distance the prior can be emptied wherever the data point, so the search stopped at a "
-    f"Bayes factor of {LEAST_BAYES_FACTOR:g}"
+    f"Bayes factor of {LEAST_BAYES_FACTOR:g} (try a smaller distance)"
 )
 _LAYOUT: rows.Layout = {
     **rows.with_errors(("mean", "shift", "linear_shift", "log_bayes_factor"), ("side",)),
