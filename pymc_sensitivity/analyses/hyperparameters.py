@@ -1,5 +1,6 @@
 """The derivative of each posterior mean in each constant of the priors."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from json import dumps
@@ -23,6 +24,7 @@ from pymc_sensitivity.results.trace import stamp
 #: The most pairs of a hyperparameter's element and a quantity in one result.
 MOST_PAIRS = 5_000_000
 _PAIR = ("hyperparameter", "quantity")
+_log = logging.getLogger("pymc.sensitivity")
 
 
 def hyperparameter_sensitivity(
@@ -86,6 +88,12 @@ def hyperparameter_sensitivity(
             reasons = "".join(f" {k}: {why}." for k, why in differentiator.not_assessed.items())
             raise SensitivityError(f"No constant of the chosen priors can be varied.{reasons}")
         result = _assemble(rows, selected)
+    skipped = {"Not assessed": differentiator.not_assessed, "Left out": selected.left_out}
+    for heading, reasons_by_name in skipped.items():
+        if reasons_by_name:
+            _log.info(
+                "%s: %s.", heading, ", ".join(f"{k} ({v})" for k, v in reasons_by_name.items())
+            )
     return stamp(
         result,
         fit.posterior,

@@ -15,6 +15,7 @@ from pymc_sensitivity.graph.align import SAME_MODEL, SAMPLE_DIMS, Aligner
 from pymc_sensitivity.graph.density import log_jacobians, log_terms
 from pymc_sensitivity.graph.draws import positions
 from pymc_sensitivity.graph.evaluate import constant_value
+from pymc_sensitivity.graph.recover import step_inside
 from pymc_sensitivity.graph.walk import is_random, sources
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.trace import get_group
@@ -166,6 +167,8 @@ def _check_support(fit: "Fit", terms: dict[str, Any], jacobians: dict[str, Any])
         outside = rows[~(_total(fit, parts, rows) > -np.inf)]
         if outside.size and variable.type.dtype.startswith("float"):
             outside = outside[~_rounded_onto_edge(fit, name, parts, outside)]
+            if not outside.size:
+                step_inside(fit, variable)
         if outside.size and not _parents_rounded(fit, variable, outside[0]):
             chain, draw = divmod(int(outside[0]), fit.n_draws)
             values = fit.read(variable, outside[:1])

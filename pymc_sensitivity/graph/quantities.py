@@ -125,6 +125,7 @@ def select_quantities(
     if by_default:
         room = MOST_PAIRS // max(n_priors, 1) - sum(len(flat) for _, flat in own)
         chosen, left_out = _defaults(fit, chosen, room)
+        chosen = [(source, _varying(fit, source, flat, left_out)) for source, flat in chosen]
     chosen = [(source, flat) for source, flat in chosen + own if len(flat)]
     _refuse_size(fit, chosen)
 
@@ -219,6 +220,22 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
     if len(first) < len(flat):
         left_out[source.name] = f"all but the first {len(first):,} of {len(flat):,} elements"
     return [(source, first)], left_out
+
+
+def _varying(fit: Fit, source: Source, flat: Ints, left_out: dict[str, str]) -> Ints:
+    """Drop the fixed elements of a Deterministic, such as a correlation matrix's diagonal."""
+    if len(flat) < 2 or source.expr not in fit.model.deterministics:
+        return flat
+    block = source.read(flat)
+    if block.dtype.kind != "f":  # An event that never happened in the draws is worth a row.
+        return flat
+    rounding = 16 * np.finfo(block.dtype).eps
+    # Only at 0 and 1: an element that barely varies about another value is still a result.
+    fixed = (block == 0).all(axis=0) | (np.abs(block - 1.0) <= rounding).all(axis=0)
+    if fixed.all() or not fixed.any():
+        return flat
+    left_out.setdefault(source.name, f"{fixed.sum()} elements that are always 0 or 1")
+    return flat[~fixed]
 
 
 def _imputed(model: pm.Model) -> set[str]:

@@ -1,4 +1,4 @@
-"""Rebuild the free variables that a trace lacks from what it holds."""
+"""Rebuild what a trace has lost: free variables that were not kept, and what rounding broke."""
 
 from math import prod
 from typing import TYPE_CHECKING
@@ -67,6 +67,21 @@ def _from_unconstrained(fit: "Fit", target: Variable) -> Variable | None:
     expr = as_plain(transform.backward(stand_in, *target.owner.inputs))
     needed = sources([expr], stop={*fit.stored, *fit.rebuilt})
     return None if any(v.name in fit.missing and v is not plain for v in needed) else expr
+
+
+def step_inside(fit: "Fit", variable: Variable) -> None:
+    """Move draws that rounding put on an edge of the support to the nearest number inside it.
+
+    On the edge itself a draw would count as infinitely far into the prior's tail.
+    """
+    transform = fit.model.rvs_to_transforms.get(variable)
+    if transform is None or fit.lazy:
+        return
+    [unconstrained] = fit.evaluate([transform.forward(variable, *variable.owner.inputs)])
+    values = fit.read(variable)
+    if unconstrained.shape == values.shape:
+        inward = np.nextafter(values, values.mean(axis=0))
+        fit.stored[variable] = ArrayDraws(np.where(np.isfinite(unconstrained), values, inward))
 
 
 def _restore_zero_sums(fit: "Fit") -> None:

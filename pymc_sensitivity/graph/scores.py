@@ -153,8 +153,11 @@ class Differentiator:
             return [np.broadcast_to(p, (self.fit.n_rows, *p.shape[1:])) for p in parts]
 
         spreads = [_spread(evaluate([value])[0]) for value, _, _ in edges]
-        totals = [density] + [_edge_mass(edges, spreads, w) for w in EDGE_WIDTHS if edges]
-        slopes = evaluate([pt.grad(total, h, disconnected_inputs="ignore") for total in totals])
+        totals: list[Any] = [density] + [
+            _edge_mass(edges, spreads, w) for w in EDGE_WIDTHS if edges
+        ]
+        gradients: list[Any] = [pt.grad(t, h, disconnected_inputs="ignore") for t in totals]
+        slopes = evaluate(gradients)
         positions, slopes = _free_elements(hyper, slopes)
         step = np.full(hyper.value.shape, np.mean(spreads[0])) if edges else self._step(hyper)
         elements = self._elements(hyper)

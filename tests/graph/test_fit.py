@@ -200,6 +200,7 @@ def test_rounding_is_not_mistaken_for_a_mismatch():
     assert single["share"].max() == 1
     fit = bind(trace(posterior=single, sample_stats=posterior_of(model, {"lp": lp})), model)
     assert not fit.doubts
+    assert 0 < fit.values("share").min() < fit.values("share").max() < 1
 
 
 def test_one_draw_outside_the_support_or_the_ordering_is_found():

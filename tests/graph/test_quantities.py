@@ -159,6 +159,17 @@ def test_defaults_leave_out_what_is_large_or_not_a_result():
     assert kept(var_names="many", n_priors=2000) == ({"many"}, {})
 
 
+def test_defaults_leave_out_the_diagonal_of_a_correlation_matrix():
+    with pm.Model() as model:
+        pm.Deterministic("corr", pt.eye(2) + (1 - pt.eye(2)) * pm.Uniform("r", -1, 1))
+    r = RNG.uniform(-1, 1, N)
+    fit = bind(trace_of(model, r=r, corr=np.eye(2) + (1 - np.eye(2)) * r[:, None, None]), model)
+    chosen = select_quantities(fit)
+    assert [element.label for element in chosen.elements] == ["r", "corr[0, 1]", "corr[1, 0]"]
+    assert chosen.left_out == {"corr": "2 elements that are always 0 or 1"}
+    assert len(select_quantities(fit, var_names="corr").elements) == 4
+
+
 def test_defaults_never_give_nothing():
     with pm.Model() as model:
         pm.Normal("x", shape=300)
