@@ -14,9 +14,10 @@ from scipy.special import ndtr, ndtri_exp
 
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.batches import Batches
-from pymc_sensitivity.numerics.cells import FARTHEST_SCORE, cell_sums, prior_mass
+from pymc_sensitivity.numerics.cells import cell_sums, prior_mass
 from pymc_sensitivity.numerics.lattice import Lines, Spreader, Visit
 from pymc_sensitivity.numerics.marginal import Marginal
+from pymc_sensitivity.numerics.spread import FARTHEST_SCORE
 
 #: A cell is trusted when its posterior mass is known to this share, which takes about 25 draws.
 TRUSTED_ERROR = 0.2
