@@ -16,7 +16,7 @@ from pymc_sensitivity.analyses.rows.series import series_rows
 from pymc_sensitivity.analyses.rows.setting import Setting
 from pymc_sensitivity.analyses.rows.work import Runner
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.fit import bind
+from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.quantities import select_quantities
 from pymc_sensitivity.numerics.functionals import Statistic, read_statistics
 from pymc_sensitivity.results.schema import GROUP
@@ -150,14 +150,7 @@ def compute_sensitivity(
 def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: bool) -> xr.Dataset:
     """The group without its attributes."""
     fit, density = setting.fit, Density(setting, plans)
-    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
-    if method != "series" and not lack and not fit.has_density:
-        lack = "this model's cannot be evaluated"
-    if method == "conditional" and lack:
-        raise SensitivityError(
-            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
-        )
-    may_evaluate = method != "series" and not lack and bool(plans)
+    may_evaluate = evaluates_density(fit, method) and bool(plans)
     if method == "auto" and may_evaluate:
         density.add_control_variates()
     rows_done = sum(len(plan.elements) for plan in plans)
@@ -169,6 +162,18 @@ def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: b
         for plan, rows in zip(plans, blocks, strict=True) if may_evaluate else ():
             conditioner.improve(plan, rows)
     return assemble(setting, plans, blocks)
+
+
+def evaluates_density(fit: Fit, method: Method) -> bool:
+    """Whether a method uses the model's density here. Raises if it must and cannot."""
+    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
+    if method != "series" and not lack and not fit.has_density:
+        lack = "this model's cannot be evaluated"
+    if method == "conditional" and lack:
+        raise SensitivityError(
+            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
+        )
+    return method != "series" and not lack
 
 
 def _with_text_keys(coords: Coords) -> dict[str, Any] | None:
