@@ -67,6 +67,12 @@ def _along_axis(function: Kernel) -> Kernel:
     return lambda node, x: function(x, axis=_axes(node.op.axis, x))
 
 
+def _logsumexp(x: Any, axis: tuple[int, ...]) -> Any:
+    # SciPy's is slower, and its first call sets off PyMC's lazy import of JAX.
+    shift = np.nan_to_num(x.max(axis=axis, keepdims=True), posinf=0, neginf=0)
+    return np.log(np.exp(x - shift).sum(axis=axis)) + shift.squeeze(axis)
+
+
 def _logaddexp(node: Apply, *terms: Any) -> Any:
     return reduce(np.logaddexp, (_pad(term, node.outputs[0].type.ndim + 1) for term in terms))
 
@@ -282,7 +288,7 @@ KERNELS: dict[str, Kernel] = {
     "Join": _join,
     "LogAddExp": _logaddexp,
     "LogSoftmax": _along_axis(special.log_softmax),
-    "LogSumExp": _along_axis(special.logsumexp),
+    "LogSumExp": _along_axis(_logsumexp),
     "MakeVector": _make_vector,
     "MatrixInverse": lambda node, a: np.linalg.inv(a),
     "Reshape": _reshape,
