@@ -106,7 +106,9 @@ def _select(fit: Fit, var_names: Names, filter_vars: FilterVars, coords: Coords)
     """Choose as elsewhere, except that no stage of the hierarchy is left out for its size."""
     chosen = select_quantities(fit, var_names=var_names, filter_vars=filter_vars, coords=coords)
     stages = informed_by_data(fit.model).intersection(fit.model.free_RVs)
-    large = {v.name for v in stages.union(non_centred_stages(fit))}.intersection(chosen.left_out)
+    large = {str(v.name) for v in stages.union(non_centred_stages(fit))}.intersection(
+        chosen.left_out
+    )
     if not large:
         return chosen
     wanted = large.union(element.variable for element in chosen.elements)

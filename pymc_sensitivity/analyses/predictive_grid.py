@@ -24,7 +24,7 @@ from pymc_sensitivity.numerics.quadrature import Axis, Rule
 TAIL = 1e-6
 PILOT_COMPONENTS = 16
 # Numbers held at once: parameters of a chunk, sums of a block, and densities of a tile.
-CHUNK_ELEMENTS = 2**22
+CHUNK_ELEMENTS = 2**21
 BLOCK_ELEMENTS = 2**19
 TILE_ELEMENTS = 2**16
 # A grid whose densities miss a total of one by more is made four times finer, at most twice.
@@ -129,7 +129,7 @@ class Sweep:
                 columns = slice(1 + 6 * at, 7 + 6 * at)
                 weights = stack[:, n:].T.copy()
                 self.sources.append(_Source(rival.outcome, rival.batch[n:], weights, columns, []))
-        self.counts = replicated(np.bincount(batch))
+        self.counts = replicated(np.bincount(batch).astype(float))
 
     def run(self, positions: Ints, advance: Callable[[int], None]) -> Table:
         """The results for some flat elements of the variable."""
@@ -151,7 +151,11 @@ class Sweep:
                 for r in self.rivals
             ]
         )
-        return joined(tables) | {
+        table = joined(tables)
+        # On shared weights equation 6 is exact, so only the grid's error could break it.
+        shared = [rival.bounds is rival.distances for rival in self.rivals]
+        table["l1"] = np.minimum(table["l1"], np.where(shared, bounds[:, 0], np.inf))
+        return table | {
             "l1_bound": np.tile(bounds[:, 0], (len(positions), 1)),
             "l1_bound_mcse": np.tile(bounds[:, 1], (len(positions), 1)),
             "discrete": np.full(len(positions), self.discrete),

@@ -24,7 +24,7 @@ WATCHED_OBSERVATIONS = 3
 MOST_ELEMENT_ROWS = 10
 # The outcomes at which the density is followed, as quantiles of the nominal predictive.
 LEVELS = ndtr(np.linspace(-2.2, 2.2, 15))
-QUANTILE_DRAWS = 1000
+QUANTILE_DRAWS = 400
 
 _RENAMED = {
     "influence": "influence",
@@ -70,6 +70,8 @@ def predictive_influence(
     }
     variables |= {
         "prior_z": picked["z"],
+        "prior_density": picked["prior_density"],
+        "posterior_density": picked["posterior_density"],
         "outcome_z": used.copy(data=np.hstack(z)[index]).where(used),
     }
     described = {name: rows[name].variable for name in ("perturbed", "constraint")}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import pytensor.tensor as pt
 
 from pymc_sensitivity.analyses.predictive_grid import Rival
 from pymc_sensitivity.analyses.rivals import as_second_fit, prior_weights, refuse_few_draws
@@ -119,8 +120,8 @@ def _read(fit: Fit, item: Any, rng: np.random.Generator) -> Alternative:
         approximation = laplace(fit, rng)
         description = "the Gaussian approximation at the mode of the unconstrained posterior"
         return Alternative(
-            item, item, description, approximation.fit, log_ratio=approximation.log_ratio
-        )  # type: ignore[arg-type]
+            "laplace", "laplace", description, approximation.fit, log_ratio=approximation.log_ratio
+        )
     if (second := as_second_fit(item)) is not None:
         if second.model is None:
             raise SensitivityError("A second trace needs its model: pass the pair (trace, model).")
@@ -169,7 +170,8 @@ def _log_ratio(fit: Fit, other: Fit) -> Floats | None:
     def log_density(one: Fit) -> Floats:
         rest = [v.name for v in (*one.model.observed_RVs, *one.model.potentials)]
         terms = log_terms(one.model, [*names, *rest]).values()
-        return np.broadcast_to(one.evaluate([sum(term.sum() for term in terms)])[0], one.n_rows)
+        total = pt.add(*(term.sum() for term in terms))
+        return np.broadcast_to(one.evaluate([total])[0], one.n_rows)
 
     with np.errstate(invalid="ignore"):
         at_nominal = log_density(_at_draws_of(other, fit)) - log_density(fit)
@@ -197,7 +199,7 @@ def _same_outcome(nominal: Outcome, other: Fit, label: str, data: Mapping[str, A
     if differs and not outcome.repeat_to(nominal.shape):
         raise SensitivityError(
             f"{name!r} has shape {nominal.shape} in the nominal model and {outcome.shape} in that "
-            f"of {label!r}. Both must predict the same observations, from pm.Data of the same names."
+            f"of {label!r}. Both must predict the same observations, from pm.Data named alike."
         )
     return outcome
 

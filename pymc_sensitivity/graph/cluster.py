@@ -192,7 +192,7 @@ def _sufficient_total(rv: TensorVariable, effect: TensorVariable, m: int) -> Ten
     parameters = op.dist_params(rv.owner)
     if not all(all(parameter.type.broadcastable) for parameter in parameters):
         return None
-    first, second = (parameters[i].squeeze() for i in (0, -1))
+    first, second = (pt.squeeze(parameters[i]) for i in (0, -1))
     first_is_fixed, second_is_fixed = (effect not in ancestors([p]) for p in (first, second))
     if isinstance(op, pm.Bernoulli):
         return pm.Binomial.dist(m, first)

@@ -1,6 +1,6 @@
 """The Gaussian approximation to a posterior, from its mode and its Hessian there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -95,7 +95,7 @@ class _Unconstrained:
             plain, value = placeholder(model.rvs_to_values[rv])
             inputs.append(plain)
             forward.append(transform.forward(rv, *rv.owner.inputs) if transform else rv)
-            parameters = rebuild(rv.owner.inputs, backward)
+            parameters: list[Variable] = rebuild(rv.owner.inputs, backward)
             backward[rv] = transform.backward(value, *parameters) if transform else value
 
         self.shapes = [part.shape[1:] for part in fit.evaluate(forward, slice(1))]
@@ -111,7 +111,7 @@ class _Unconstrained:
         jacobians = [term for name, term in log_jacobians(model).items() if name in names]
         total = pt.add(*(term.sum() for term in (*log_terms(model, names).values(), *jacobians)))
         [logp] = lower_dims(rebuild([total], backward))
-        gradient = pt.grad(logp, inputs, disconnected_inputs="ignore")
+        gradient: Any = pt.grad(logp, inputs, disconnected_inputs="ignore")
         self._logp = compile_over_draws(inputs, [logp])
         self._with_gradient = compile_over_draws(inputs, [logp, *gradient])
         self._constrained = compile_over_draws(inputs, [as_plain(v) for v in backward.values()])

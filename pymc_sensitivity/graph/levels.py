@@ -60,7 +60,7 @@ def non_centred_stages(fit: Fit) -> dict[Variable, Variable]:
         [stage] = children[noise]
         if stage in model.deterministics and stage not in stages and children[stage]:
             has_parents = len(set(model.free_RVs).intersection(sources([stage]))) > 1
-            if has_parents and fit.shape(stage.name) == fit.shape(noise.name):
+            if has_parents and fit.shape(str(stage.name)) == fit.shape(noise.name):
                 stages[stage] = noise
     return stages
 

@@ -12,7 +12,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.align import model_dims
-from pymc_sensitivity.graph.walk import op_name, placeholder, rebuild, sources
+from pymc_sensitivity.graph.pushdown import core_name
+from pymc_sensitivity.graph.walk import placeholder, rebuild, sources
 from pymc_sensitivity.results.selection import match_names
 
 BAD_SHAPE_OR_INDEX = (ValueError, IndexError, AssertionError, TypeError)
@@ -56,7 +57,7 @@ def refuse_moved_sites(
 ) -> None:
     """A Gaussian process at new inputs must be conditioned on the old ones, not rebuilt."""
     graph = ancestors(rv.owner.inputs, blockers=known)
-    factors = [v for v in graph if v not in known and _is_cholesky(v)]
+    factors = [v for v in graph if v not in known and core_name(v) == "Cholesky"]
     covariances = [v.owner.inputs[0] for v in factors]
     if observed and isinstance(rv.owner.op, pm.MvNormal | pm.MvStudentT):
         covariances.append(rv.owner.inputs[-1])
@@ -66,11 +67,6 @@ def refuse_moved_sites(
             'ignore what was observed. To krige, add gp.conditional("name", new_sites) to the '
             'model and pass var_names="name".'
         )
-
-
-def _is_cholesky(variable: Variable) -> bool:
-    core = getattr(variable.owner and variable.owner.op, "core_op", None)
-    return "Cholesky" in (op_name(variable), type(core).__name__)
 
 
 def _checked(name: str, given: Any, variable: Variable) -> np.ndarray:

@@ -27,8 +27,8 @@ from pymc_sensitivity.graph.new_data import (
     refuse_moved_sites,
 )
 from pymc_sensitivity.graph.pointwise import Pointwise
-from pymc_sensitivity.graph.pushdown import diagonal, take_rows
-from pymc_sensitivity.graph.walk import as_plain, detach, rebuild
+from pymc_sensitivity.graph.pushdown import diagonal, take_rows, unbroadcast
+from pymc_sensitivity.graph.walk import as_plain, detach, rebuild, sources
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 
 Replacements = Mapping[Variable, Variable]
@@ -50,12 +50,15 @@ class Outcome:
         #: Whether the new data reach the variable.
         self.is_new = _reads(fit, variable, replacements)
         self.shape = fit.shape(name)
+        replacements = replacements if self.is_new else {}
         with explaining_misfit(name, replacements):
             self.fit, rv = _given_a_draw(fit, variable, replacements, rng)
             self._rv = _marginals(rv, name)
             self.pointwise = self._elementwise(self._rv)
             if self.is_new:
                 self._resize(self._new_shape())
+            elif self._rv is not rv:
+                self._resize(self.shape)
         self.discrete = self.pointwise.discrete
         if not prod(self.shape):
             raise NotPredictable(f"{name!r} has no elements")
@@ -147,12 +150,16 @@ class Outcome:
 
 def _reads(fit: Fit, variable: Variable, replacements: Replacements) -> bool:
     """Whether the values of the new data reach a variable, through no sampled one."""
-    stop = {v for v in fit.model.free_RVs if v.name not in fit.missing} - {variable}
-
+    sampled = {v for v in fit.model.free_RVs if v.name not in fit.missing}
     observed = observed_values(fit.model)
-    graph = set(ancestors(variable.owner.inputs, blockers=stop | set(observed)))
-    graph |= set(ancestors([observed[v] for v in graph if v in observed]))
-    return any(v in graph for v in replacements)
+    stack = list(variable.owner.inputs)
+    seen: set[Variable] = set()
+    while stack:
+        found = set(sources(stack, sampled)) - seen - sampled
+        seen |= found
+        stack = [observed[v] for v in found if v in observed]
+        stack += [i for v in found if v.owner and v not in observed for i in v.owner.inputs]
+    return any(v in seen and v in replacements for v in fit.model.data_vars)
 
 
 def _given_a_draw(
@@ -208,25 +215,25 @@ def _gather(expr: TensorVariable, index: tuple[Ints, ...]) -> TensorVariable:
 
 
 def _marginals(rv: TensorVariable, name: str) -> TensorVariable:
-    """A distribution whose elements have the marginals of those of `rv`."""
+    """The marginals of the elements of `rv`, in a shape that broadcasts to its own."""
     op = rv.owner.op
     if not getattr(op, "ndim_supp", 0):
         return rv
     if isinstance(op, pm.MvNormal):
         mean, covariance = op.dist_params(rv.owner)
-        return pm.Normal.dist(mean, pt.sqrt(diagonal(covariance)), shape=rv.shape)
+        return pm.Normal.dist(unbroadcast(mean), pt.sqrt(diagonal(covariance)))
     if isinstance(op, pm.MvStudentT):
         nu, mean, scale = op.dist_params(rv.owner)
         sigma = pt.sqrt(diagonal(scale))
-        return pm.StudentT.dist(nu[..., None], mu=mean, sigma=sigma, shape=rv.shape)
+        return pm.StudentT.dist(nu[..., None], mu=unbroadcast(mean), sigma=sigma)
     if isinstance(op, pm.Multinomial):
         n, p = op.dist_params(rv.owner)
-        return pm.Binomial.dist(n[..., None], p, shape=rv.shape)
+        return pm.Binomial.dist(n[..., None], p)
     if isinstance(op, pm.Dirichlet):
         [a] = op.dist_params(rv.owner)
-        return pm.Beta.dist(a, a.sum(-1, keepdims=True) - a, shape=rv.shape)
+        return pm.Beta.dist(a, a.sum(-1, keepdims=True) - a)
     if isinstance(op, pm.DirichletMultinomial):
         n, a = op.dist_params(rv.owner)
         rest = a.sum(-1, keepdims=True) - a
-        return pm.BetaBinomial.dist(n=n[..., None], alpha=a, beta=rest, shape=rv.shape)
+        return pm.BetaBinomial.dist(n=n[..., None], alpha=a, beta=rest)
     raise NotPredictable(f"the marginals of {name!r} ({type(op).__name__}) are not known")

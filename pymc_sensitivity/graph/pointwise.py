@@ -23,6 +23,8 @@ from pymc_sensitivity.graph.program import Program
 from pymc_sensitivity.graph.walk import rebuild
 from pymc_sensitivity.numerics.arrays import Floats
 
+_ALL = slice(None)
+
 
 class Pointwise:
     """The random variable `rv`, given the variables in `known`.
@@ -37,19 +39,23 @@ class Pointwise:
         self.sampling_parameters, self._inputs, self._rv = _cut_at_parameters(rv, known)
         self._sampler: Any = None
 
-        shape = [1 if length == 1 and axis >= n_axes else None for axis, length in _lengths(rv)]
+        shape = tuple(1 if size == 1 and axis >= n_axes else None for axis, size in _lengths(rv))
         self.value = pt.tensor(dtype="int64" if self.discrete else "float64", shape=shape)
-        restore = dict(zip(self._inputs, self.sampling_parameters, strict=True))
+        restore: dict[Variable, Variable] = dict(
+            zip(self._inputs, self.sampling_parameters, strict=True)
+        )
         [logp] = rebuild([_logp(self._rv, self.value)], restore, self._simplified)
         #: The log-density of each observation at `value`, as an expression of `known`.
         self.logp = logp.sum(axis=tuple(range(n_axes, logp.ndim))) if logp.ndim > n_axes else logp
         #: The largest parts of `logp` that do not read the value, so are computed once for a grid.
-        self.parameters = [
+        self.parameters: list[Any] = [
             part
             for part in _frontier([self.logp], {self.value}, known)
             if not _is_plain_number(part)
         ]
         self._program = self._on_a_grid()
+        with np.errstate(all="ignore"):
+            self._constants = self._program.constants()
 
     def log_density(self, parameters: Sequence[Any], z: Floats) -> Floats:
         """The log-density (observation, point, draw) at `z` (observation, point, ...).
@@ -58,12 +64,12 @@ class Pointwise:
         that it has in the graph.
         """
         args = [
-            np.expand_dims(array, (1, *range(3, 3 + self.axes_of(parameter))))
+            array[(_ALL, None, _ALL) + (None,) * self.axes_of(parameter)]
             for parameter, array in zip(self.parameters, parameters, strict=True)
         ]
-        value = np.expand_dims(z, tuple(range(2, 3 + self.n_axes))).astype(self.value.dtype)
+        value = z[(_ALL, _ALL) + (None,) * (1 + self.n_axes)].astype(self.value.dtype)
         with np.errstate(all="ignore"):
-            [logp], _ = self._program.run([*args, value], self._program.constants())
+            [logp], _ = self._program.run([*args, value], self._constants)
         n_draws = max((array.shape[1] for array in parameters), default=1)
         return np.broadcast_to(logp.reshape(logp.shape[:3]), (*z.shape[:2], n_draws))
 
@@ -78,7 +84,7 @@ class Pointwise:
                 self._inputs,
                 self._rv,
                 random_seed=int(rng.integers(2**32)),
-                mode=Mode("py", "fast_run").excluding("fusion"),
+                mode=Mode("py", "fast_run").excluding("fusion", "BlasOpt"),
                 on_unused_input="ignore",
             )
             self._sampler.trust_input = True
@@ -97,7 +103,7 @@ class Pointwise:
         if isinstance(node.op, CheckAndRaise):
             return [node.inputs[0]]
         if isinstance(node.op, Alloc) and self.value in ancestors(node.inputs[:1]):
-            return [pt.atleast_Nd(node.inputs[0], n=node.outputs[0].type.ndim)]
+            return [pt.atleast_Nd(pt.as_tensor(node.inputs[0]), n=node.outputs[0].type.ndim)]
         return None
 
     def _on_a_grid(self) -> Program:

@@ -3,51 +3,77 @@
 from functools import cache
 
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.walk import op_name
 from pymc_sensitivity.numerics.arrays import Ints
 
 _GATHERS = ("AdvancedSubtensor", "AdvancedSubtensor1")
+_SOLVERS = ("Solve", "SolveTriangular", "CholeskySolve")
 
 
 def take_rows(exprs: list[TensorVariable], rows: Ints) -> list[TensorVariable]:
     """`expr[rows]` of each expression. A first axis that broadcasts keeps its length of one."""
 
     @cache
-    def take(expr: TensorVariable) -> TensorVariable:
-        if expr.type.broadcastable[0]:
+    def take(expr: TensorVariable, axis: int) -> TensorVariable:
+        if expr.type.broadcastable[axis]:
             return expr
-        node, name = expr.owner, op_name(expr)
+        name, node = core_name(expr), expr.owner
         if _is_elementwise(expr):
-            return node.op(*map(take, node.inputs))
-        if name == "DimShuffle" and node.op.new_order[0] == 0:
-            return node.op(take(node.inputs[0]))
+            return node.op(*(take(term, axis) for term in node.inputs))
+        if name == "DimShuffle":
+            return node.op(take(node.inputs[0], node.op.new_order[axis]))
+        if name == "Sum" and node.op.axis is not None:
+            kept = [at for at in range(node.inputs[0].ndim) if at not in node.op.axis]
+            return node.op(take(node.inputs[0], kept[axis]))
         if _is_product(expr):
-            return pt.dot(take(node.inputs[0]), node.inputs[1])
-        if name in _GATHERS and _gathers_rows(expr):
-            return node.inputs[0][take(node.inputs[1])]
-        return expr[rows]
+            left, right = node.inputs
+            return pt.dot(left, take(right, 1)) if axis else pt.dot(take(left, 0), right)
+        if name in _SOLVERS and axis == 1 and all(term.ndim == 2 for term in node.inputs):
+            return node.op(node.inputs[0], take(node.inputs[1], 1))
+        if name == "Reshape" and node.inputs[0].ndim == 1 and expr.ndim == 2:
+            if expr.type.broadcastable[1 - axis]:
+                return pt.expand_dims(take(node.inputs[0], 0), 1 - axis)
+        elif name in _GATHERS and axis == 0 and _gathers_rows(expr):
+            return node.inputs[0][take(node.inputs[1], 0)]
+        return pt.take(expr, rows, axis=axis)
 
-    return [take(expr) for expr in exprs]
+    return [take(expr, 0) for expr in exprs]
 
 
 def diagonal(matrix: TensorVariable) -> TensorVariable:
-    """The diagonal of a square matrix, or of each in a stack."""
+    """The diagonal of a square matrix, or of each in a stack. It may broadcast if it is even."""
 
     @cache
     def take(expr: TensorVariable) -> TensorVariable:
+        name, node = core_name(expr), expr.owner
         single_row, single_column = expr.type.broadcastable[-2:]
         if single_row or single_column:
-            return expr[..., 0, :] if single_row else expr[..., :, 0]
+            return expr.squeeze(-2 if single_row else -1)
         if _is_elementwise(expr):
-            return expr.owner.op(*map(take, expr.owner.inputs))
+            return node.op(*map(take, node.inputs))
         if _is_product(expr):
-            left, right = expr.owner.inputs
-            return (left * right.T).sum(axis=-1)
+            return (node.inputs[0] * node.inputs[1].T).sum(axis=1)
+        if name == "Eye" and getattr(node.inputs[2], "data", None) == 0:
+            return pt.ones(1, expr.dtype)
+        if name == "AllocDiag" and expr.ndim == 2 and node.op.offset == 0:
+            return node.inputs[0]
         return pt.diagonal(expr, axis1=-2, axis2=-1)
 
     return take(matrix)
+
+
+def unbroadcast(expr: TensorVariable) -> TensorVariable:
+    """An array before it was spread to another's shape, which would compute all of the other."""
+    return expr.owner.inputs[1] if op_name(expr) == "Second" else expr
+
+
+def core_name(variable: Variable) -> str:
+    """The class name of the operation that made a variable, seen through any batching."""
+    core = getattr(variable.owner and variable.owner.op, "core_op", None)
+    return op_name(variable) if core is None else type(core).__name__
 
 
 def _is_elementwise(expr: TensorVariable) -> bool:
@@ -56,11 +82,7 @@ def _is_elementwise(expr: TensorVariable) -> bool:
 
 
 def _is_product(expr: TensorVariable) -> bool:
-    if expr.owner is None:
-        return False
-    op = expr.owner.op
-    is_dot = type(getattr(op, "core_op", op)).__name__ == "Dot"
-    return is_dot and all(factor.ndim == 2 for factor in expr.owner.inputs)
+    return core_name(expr) == "Dot" and all(factor.ndim == 2 for factor in expr.owner.inputs)
 
 
 def _gathers_rows(expr: TensorVariable) -> bool:

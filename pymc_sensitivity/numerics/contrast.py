@@ -51,7 +51,7 @@ class Contrast(NamedTuple):
         nominal, alternative = expit(-clipped - offset), expit(clipped + offset)
         weights = np.stack([nominal, alternative, nominal * alternative])
         totals = _totals(weights, batch)
-        [counts] = _totals(own[None], batch)
+        [counts] = _totals(own[None].astype(float), batch)
         drift = np.clip((counts - totals[1]) / np.maximum(totals[2], 1e-300), -1, 1)
         return cls(weights, drift, totals[:2] + np.outer([-1, 1], drift * totals[2]))
 

@@ -12,6 +12,7 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.plots.influence import is_skewed_positive
 from pymc_sensitivity.plots.labels import row_labels, shortened, wrapped
 from pymc_sensitivity.plots.ranking import check_count
 from pymc_sensitivity.results.predictive import ranked_observations, select_observations
@@ -22,8 +23,10 @@ from pymc_sensitivity.results.trace import read_result
 NewCanvas = Callable[[dict[str, list[str]], tuple[float, float]], Canvas]
 
 _VISUALS = (
-    "distance", "error", "bound", "map", "doubt", "sites", "nominal", "other", "gap", "curve", "zero"
-)  # fmt: skip
+    *("distance", "error", "bound"),
+    *("map", "doubt", "sites"),
+    *("nominal", "other", "gap", "curve"),
+)
 _NAMES = {"l1": "L1 distance", "sup": "largest difference in density", "kl": "KL divergence"}
 _DOUBTED = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable estimate"}
 _MOST_TICKS = 24
@@ -68,7 +71,7 @@ def plot_predictive(
         Points to mark on a map, such as where the data were observed, shaped (site, 2).
     visuals : mapping, optional
         From "distance", "error", "bound", "map", "doubt", "sites", "nominal", "other", "gap",
-        "curve", "zero", "title", "xlabel" or "ylabel" to its keyword arguments or False.
+        "curve", "title", "xlabel" or "ylabel" to its keyword arguments or False.
     plot_collection, backend, labeller, **pc_kwargs : optional
         As in arviz-plots.
 
@@ -84,7 +87,11 @@ def plot_predictive(
     check_count("top", top)
 
     def new_canvas(facets: dict[str, list[str]], size: tuple[float, float]) -> Canvas:
-        options = {"plot_collection": plot_collection, "backend": backend, "visuals": visuals}
+        options: dict[str, Any] = {
+            "plot_collection": plot_collection,
+            "backend": backend,
+            "visuals": visuals,
+        }
         return Canvas(facets, _VISUALS, panel_size=size, **options, **pc_kwargs)
 
     kind = kind or _default_kind(group)
@@ -199,9 +206,13 @@ def _densities(
         visible = _visible(own["z"].values, curves, discrete)
         z, (nominal, *others) = own["z"].values[visible], curves[:, visible]
         if discrete:
-            panel.segments(
-                "nominal", z, z, 0, nominal, color="B3", width=min(9, 70 / len(z)), label="nominal"
-            )
+            panel.segments("nominal", z, z, 0, nominal, color="B3", width=1)
+            hollow: dict[str, Any] = {
+                "color": "B1",
+                "facecolor": "B0",
+                "size": 7 if len(z) < 30 else 3,
+            }
+            panel.points("nominal", z, nominal, label="nominal", **hollow)
             if len(z) <= 10:
                 panel.ticks("x", z, [f"{value:g}" for value in z])
         else:
@@ -238,21 +249,35 @@ def _influences(new_canvas: NewCanvas, group: xr.Dataset, top: int | None) -> Pl
     canvas = new_canvas({"prior": priors, "watched": watched}, (3.3, 2.5))
     for prior in priors:
         for label in watched:
-            panel, own = (
-                canvas.panel(prior=prior, watched=label),
-                group.sel(prior=prior, watched=label),
-            )
-            x, y = own["prior_z"].values, own["outcome_z"].values
-            curves = own["influence"].values[np.isfinite(y)][:, np.isfinite(x)]
-            x, y = x[np.isfinite(x)], y[np.isfinite(y)]
-            reach = _highest(np.abs(curves))
-            scale = ColorScale(-reach, reach, "influence on the density", "RdBu_r")
-            panel.cells("curve", _cell_edges(x), _cell_edges(y), curves, scale)
-            doubted = not own["influence_reliable"].values[: len(y)].all()
-            panel.label(
-                title="unreliable in part" * doubted, x=shortened(prior), y=shortened(label)
-            )
+            panel = canvas.panel(prior=prior, watched=label)
+            discrete = group["measure"].sel(observation=label).item() == "discrete"
+            _draw_influence(panel, group.sel(prior=prior, watched=label), discrete)
     return canvas.finish("Prior mass added at a value makes the red outcomes likelier")
+
+
+def _draw_influence(panel: Panel, pair: xr.Dataset, discrete: bool) -> None:
+    pair = pair.isel(
+        prior_point=np.isfinite(pair["prior_z"].values),
+        outcome_point=np.isfinite(pair["outcome_z"].values),
+    )
+    x, y, curves = (pair[name].values for name in ("prior_z", "outcome_z", "influence"))
+    logarithmic = is_skewed_positive(x, pair["posterior_density"].values)
+    edges = np.exp(_cell_edges(np.log(x))) if logarithmic else _cell_edges(x)
+    reach = _highest(np.abs(curves))
+    scale = ColorScale(-reach, reach, "influence on the density", "RdBu_r")
+    panel.cells("curve", edges, _cell_edges(y), curves, scale)
+    if logarithmic:
+        panel.log_axis("x")
+    elif (seen := np.flatnonzero((np.abs(curves) > 0.01 * reach).any(axis=0))).size:
+        panel.limits("x", edges[seen[0]], edges[seen[-1] + 1])
+    if discrete and len(y) <= 10:
+        panel.ticks("y", y, [f"{value:g}" for value in y])
+    prior, kind = pair["prior"].item(), pair["perturbed"].item()
+    panel.label(
+        title="" if pair["influence_reliable"].all() else "unreliable in part",
+        x=shortened(prior) + f" ({kind})" * (kind in ("noise", "score")),
+        y=shortened(pair["watched"].item()),
+    )
 
 
 def _visible(z: Floats, curves: Floats, discrete: bool) -> slice:

@@ -88,7 +88,8 @@ def predictive_group(
 
 def ranked_observations(group: xr.Dataset, statistic: str) -> Ints:
     """Positions of the observations that change most, without those that repeat another."""
-    distances = np.nan_to_num(np.vstack([group[name].values for name in DISTANCES]))
+    names = [*DISTANCES, "l1_mcse"]
+    distances = np.nan_to_num(np.vstack([group[name].values for name in names]))
     _, distinct = np.unique(distances, axis=1, return_index=True)
     size = np.nan_to_num(group[statistic].values[:, distinct]).max(axis=0)
     return distinct[np.argsort(-size, kind="stable")]

@@ -99,7 +99,7 @@ def test_a_second_trace_is_matched_by_label_and_checked():
     with pm.Model(coords={"a": ["x", "y"], "b": [1, 2, 3]}) as model:
         pm.Normal("only_here"), pm.Normal("stuck"), pm.Normal("w", dims=("a", "b"))
     rng = np.random.default_rng(0)
-    draws = {"stuck": rng.normal(size=2000), "w": rng.normal(size=(2000, 2, 3)) + [0, 3, 6]}
+    draws = {"stuck": rng.normal(size=2000), "w": rng.normal(size=(2000, 2, 3)) + 3 * np.arange(3)}
     other = posterior_of(model, draws | {"stuck": np.sort(draws["stuck"])})
     other = other.isel(b=[2, 0, 1]).transpose("b", "draw", "a", "chain")
     idata = trace_of(model, only_here=rng.normal(size=2000), **draws)

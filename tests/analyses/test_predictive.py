@@ -129,9 +129,9 @@ def test_equation_6_and_pinsker_hold(seed):
     assert (result["kl"] >= result["l1"] ** 2 / 2).all()
 
 
-@pytest.mark.parametrize("route", ["prior", "refit", "same"])
+@pytest.mark.parametrize("route", [pytest.param("prior", marks=pytest.mark.slow), "refit", "same"])
 def test_errors_are_honest_over_repetitions(route):
-    """Each row of one model has its own posterior, so one call makes many repetitions."""
+    """For two traces, each row has its own posterior, so one call makes many repetitions."""
     rows, n, rng = 120, 1000, np.random.default_rng(5)
 
     def fit(prior_mean):
@@ -165,7 +165,7 @@ def test_errors_are_honest_over_repetitions(route):
 
 
 def test_new_predictor_values_leave_the_model_alone():
-    idata, model = fitted = regression()
+    _, model = fitted = regression()
     new = np.array([-4.0, 0.0, 3.0])
     result = compute(fitted, NARROW, data={"x": new}, coords={"row": ["a", "b", "c"]})
 

@@ -6,10 +6,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.mode import Mode
 from scipy import stats
 
 import pymc_sensitivity as pms
-from pymc_sensitivity.graph.evaluate import compile_over_draws
 from tests.graph.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -73,11 +73,11 @@ def test_the_density_is_pymc_s_and_sums_to_one(family, new):
     result = compute(model, data={"x": [0.0, 0.1, 0.2, X[-1]]} if new else None)
     last = result.isel(observation=-1).dropna("point")
 
-    slope, value = pt.dscalar(), pt.dvector()
-    discrete = last["measure"].item() == "discrete"
-    logp = pm.logp(FAMILIES[family](slope * X[-1:]), value.astype("int64") if discrete else value)
-    slopes, z = (grid.ravel() for grid in np.meshgrid(SLOPES, last["z"].values))
-    [expected] = compile_over_draws([slope, value], [logp])(slopes, z[:, None])
+    z = last["z"].values.astype(int if last["measure"].item() == "discrete" else float)
+    slopes, values = (grid.ravel() for grid in np.meshgrid(SLOPES, z))
+    with np.errstate(all="ignore"):
+        logp = pm.logp(FAMILIES[family](pt.constant(slopes * X[-1])), values)
+        expected = logp.eval(mode=Mode("py", "fast_run").excluding("fusion"))
 
     assert result["reliable"].all(), result["reason"].values
     assert result.sizes["observation"] == 3 + new
@@ -190,6 +190,10 @@ def test_new_data_that_cannot_be_right_are_refused():
         compute(model_of(process), data={"x": X + 1})
     with pytest.raises(pms.SensitivityError, match="do not fit the model"):
         compute(model_of(lambda eta: pm.Normal("y", eta + X, observed=X)), data={"x": [1.0, 2.0]})
+    with pytest.raises(pms.SensitivityError, match="do not reach 'y'"):
+        compute(
+            model_of(lambda eta: pm.Normal("y", eta, observed=pm.Data("d", X))), data={"d": [1]}
+        )
     with pytest.raises(pms.SensitivityError, match="invalid parameters"):
         compute(
             model_of(lambda eta: pm.Poisson("y", 5 + eta, observed=[1, 2, 3])), data={"x": [-99.0]}
