@@ -17,6 +17,9 @@ from pymc_sensitivity.plots.predictive import plot_predictive
 from pymc_sensitivity.plots.what_if import plot_what_if
 from pymc_sensitivity.reporting.markup import Diagnosis, Estimate, figure, heading, paragraph, table
 
+# Inputs, which are shown even in a row whose estimates are withheld as unreliable.
+_GIVEN = ("value", "step")
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -137,11 +140,16 @@ def _as_dataset(frame: pd.DataFrame) -> xr.Dataset:
     return xr.Dataset(columns, {frame.index.name: frame.index.to_numpy()}, frame.attrs)
 
 
+def _most_telling(size: xr.DataArray, top: int | None) -> np.ndarray:
+    """Flat positions of the largest values, taken in turn from each alternative or prior."""
+    values = np.nan_to_num(size.values, nan=-1).reshape(size.shape[0] if size.ndim > 1 else 1, -1)
+    rank = np.argsort(np.argsort(-values, axis=1, kind="stable"), axis=1)
+    return np.sort(np.lexsort((-values.ravel(), rank.ravel()))[:top])
+
+
 def _rows(analysis: Analysis, data: xr.Dataset, top: int | None) -> Iterator[str]:
     size = analysis.size(data)
-    kept = np.argsort(-np.nan_to_num(size.values.ravel()), kind="stable")[:top]
-    if kept.size == size.size:
-        kept = np.sort(kept)
+    kept = _most_telling(size.where(data["reliable"]), top)
 
     def cells(name: str) -> np.ndarray:
         return data[name].broadcast_like(size).transpose(*size.dims).values.flat[kept]
@@ -151,6 +159,8 @@ def _rows(analysis: Analysis, data: xr.Dataset, top: int | None) -> Iterator[str
         if values.dtype.kind != "f":
             return values.tolist()
         errors = cells(f"{name}_mcse") if f"{name}_mcse" in data else values * np.nan
+        if name not in _GIVEN and not name.startswith("posterior_"):
+            values = np.where(cells("reliable"), values, np.nan)
         return list(map(Estimate, values, errors))
 
     doubts = [
@@ -160,4 +170,6 @@ def _rows(analysis: Analysis, data: xr.Dataset, top: int | None) -> Iterator[str
     columns = {title: column(name) for title, name in analysis.columns.items()}
     yield table(columns | {"Caution": doubts})
     if kept.size < size.size:
-        yield paragraph(f"Showing the {kept.size:,} largest of {size.size:,} rows.", "note")
+        yield paragraph(
+            f"Showing {kept.size:,} of {size.size:,} rows, the largest of each kind.", "note"
+        )

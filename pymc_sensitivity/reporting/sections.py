@@ -107,7 +107,7 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
     """The summary table and the figures."""
     if not group["norm"].size:
         return
-    rows = summary(group, top=top).drop(list(_reasons(group, "not_assessed")), level="prior")
+    rows = summary(group.assign_attrs(not_assessed="{}"), top=top)
     yield heading("Which prior matters to which result")
     yield paragraph(
         "The norm and the shift are in the quantity's units, with their Monte Carlo errors. The "

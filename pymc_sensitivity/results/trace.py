@@ -10,7 +10,6 @@ import xarray as xr
 
 from pymc_sensitivity import __version__
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
-from pymc_sensitivity.results.netcdf import open_groups
 from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GROUP
 
 #: The call that makes each of this package's groups.
@@ -46,6 +45,7 @@ def set_group(idata: Any, name: str, ds: xr.Dataset) -> None:
 
 def fingerprint(posterior: xr.Dataset) -> str:
     """Describe a posterior's draws in a short JSON text, to be tested with `same_draws`."""
+    posterior = _with_chain(posterior)
     sizes = {name: _elements(posterior[name]) for name in _sampled_variables(posterior)}
     smallest = sorted(sizes, key=lambda name: (sizes[name], name))[:_MOST_VARIABLES]
     names = [name for name in smallest if sizes[name] <= _MOST_ELEMENTS] or smallest[:1]
@@ -59,7 +59,7 @@ def same_draws(stored: str, posterior: xr.Dataset) -> bool:
 
     Variables may have been added, dropped or narrowed since, if one that was seen is left whole.
     """
-    seen = json.loads(stored)
+    seen, posterior = json.loads(stored), _with_chain(posterior)
     if seen["shape"] != _sample_shape(posterior):
         return False
     present = set(_sampled_variables(posterior))
@@ -77,6 +77,13 @@ def agree(first: str, second: str) -> bool:
     pairs = [(seen, other["variables"].get(name)) for name, seen in one["variables"].items()]
     comparable = [(ours, theirs) for ours, theirs in pairs if theirs and ours[0] == theirs[0]]
     return one["shape"] == other["shape"] and all(ours == theirs for ours, theirs in comparable)
+
+
+def _with_chain(posterior: xr.Dataset) -> xr.Dataset:
+    """Restore the dimension that `sel(chain=0)` drops."""
+    if "chain" in posterior.dims:
+        return posterior
+    return posterior.drop_vars("chain", errors="ignore").expand_dims("chain")
 
 
 def _sample_shape(posterior: xr.Dataset) -> list[int]:
@@ -139,6 +146,9 @@ def read_result(source: Any, name: str = GROUP) -> xr.Dataset:
 def find_result(source: Any, name: str = GROUP) -> xr.Dataset | None:
     """Do as `read_result`, but return None where the group is absent."""
     if isinstance(source, str | os.PathLike):
+        # Imported here, to spare HDF5's start-up to those who never open a file.
+        from pymc_sensitivity.results.netcdf import open_groups
+
         with open_groups(source, [name, "posterior"]) as groups:
             return _checked(groups.get(name), groups.get("posterior"), name)
     if isinstance(source, xr.DataTree) and source.name in MADE_BY:

@@ -50,6 +50,12 @@ def test_the_fingerprint_notices(names, change):
     assert not same_draws(fingerprint(posterior), change(posterior))
 
 
+def test_a_single_chain_need_not_have_its_dimension():
+    posterior = made_up.posterior()
+    assert same_draws(fingerprint(posterior.sel(chain=0)), posterior.sel(chain=[0]))
+    assert not same_draws(fingerprint(posterior.sel(chain=0)), posterior.sel(chain=1))
+
+
 def test_the_fingerprint_of_a_huge_posterior_reads_almost_none_of_it():
     posterior = made_up.posterior()
     huge = np.broadcast_to(0.0, (2, 50, 10**10))
