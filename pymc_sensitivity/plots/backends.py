@@ -85,6 +85,8 @@ class Matplotlib:
     ) -> None:
         for target in targets:
             target.spines[["top", "right"]].set_visible(False)
+            for line in target.lines:
+                line.set_solid_capstyle("butt")  # So that a bar ends where its data do.
             target.xaxis.get_offset_text().set_size(8)
             target.yaxis.get_offset_text().set_size(8)
         if keys:

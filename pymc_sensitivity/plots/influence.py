@@ -89,7 +89,7 @@ def plot_influence(
             _draw_pair(panel, pair, _range(group.isel(quantity=column) if sharey else pair))
             panel.label(
                 title=wrapped(quantities[quantity], 26) if row == 0 else "",
-                x=wrapped(_axis_label(pair, priors[prior]), 34),
+                x=wrapped(_axis_label(pair, priors[prior]), 28),
                 y=wrapped(f"influence of {priors[prior]}", 20) if column == 0 else "",
             )
     return canvas.finish(left_off(whole, prior=len(priors), quantity=len(quantities)))

@@ -15,6 +15,7 @@ from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GR
 #: The call that makes each of this package's groups.
 MADE_BY = {GROUP: "compute_sensitivity", PREDICTIVE_GROUP: "compute_predictive_sensitivity"}
 
+_DIMS = ("prior", "quantity", "edit", "statistic", "point")
 _SAMPLE_DIMS = ("chain", "draw")
 # A fingerprint reads the smallest few variables, so that its cost does not grow with the model.
 _MOST_VARIABLES = 16
@@ -183,4 +184,11 @@ def _checked(
             f"The {name!r} group is stale: the posterior has been sliced, thinned or replaced "
             f"since it was computed. {remedy}"
         )
+    if name == GROUP:
+        if dropped := [dim for dim in _DIMS if dim not in group.dims]:
+            raise SensitivityError(
+                f"The {name!r} group has lost its {dropped[0]!r} dimension. Select with a list, "
+                f"as in sel({dropped[0]}=[...]), which keeps it."
+            )
+        group = group.transpose(*_DIMS, ...)
     return group.compute().drop_encoding()

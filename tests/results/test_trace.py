@@ -67,7 +67,13 @@ def test_the_fingerprint_of_a_huge_posterior_reads_almost_none_of_it():
 def test_a_result_is_read_from_every_kind_of_source(tmp_path):
     trace, path = made_up.trace(), tmp_path / "trace.nc"
     trace.to_netcdf(path, engine="h5netcdf")
-    for source in (trace, trace["sensitivity"], made_up.group(), path, az.from_netcdf(str(path))):
+    for source in (
+        trace,
+        trace["sensitivity"],
+        made_up.group().transpose(),
+        path,
+        az.from_netcdf(str(path)),
+    ):
         xr.testing.assert_identical(read_result(source), made_up.group())
 
 
@@ -89,6 +95,7 @@ def test_a_replaced_group_is_listed_once_and_a_sliced_trace_is_stale(tmp_path):
         (made_up.posterior(), "Run compute_sensitivity first"),
         (made_up.group().assign_attrs(format_version=2), "Upgrade"),
         (made_up.group().drop_attrs(), "lacks this package's attributes"),
+        (made_up.group().sel(prior="tau"), "lost its 'prior' dimension"),
         ({"tau": [1.0]}, "not a dict"),
     ],
 )
