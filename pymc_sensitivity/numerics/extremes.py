@@ -142,7 +142,7 @@ class Contaminants:
 
     @classmethod
     def of(cls, response: Response, unimodal: bool) -> Self:
-        """Point masses, or uniforms that end at the mode, whose mixtures are the unimodal priors."""
+        """Point masses, or uniforms from the mode, whose mixtures are the unimodal priors."""
         partition = response.partition
         mode = prior_mode(partition.marginal) if unimodal else np.nan
         masses, z = (

@@ -90,10 +90,27 @@ class Partition:
     @property
     def scores(self) -> Floats:
         """Each cell's prior median, near enough."""
-        near = np.where(self.edges[1:] > -self.edges[:-1], self.edges[:-1], self.edges[1:])
-        middle, width = (self.edges[1:] + self.edges[:-1]) / 2, np.diff(self.edges)
-        decay = np.maximum(np.abs(middle) * width, 1e-9)
-        return np.asarray(near - np.sign(middle) * width * np.log1p(np.expm1(-decay) / 2) / decay)
+        return self._unstretch(np.arange(len(self)) + 0.5)[0]
+
+    @property
+    def _decay(self) -> Floats:
+        """How far the prior's log-density falls across each cell."""
+        decay = np.diff(self.edges**2) / 2
+        return np.where(np.abs(decay) < 1e-9, 1e-9, decay)
+
+    def _stretch(self, scores: Floats) -> Floats:
+        """Positions on a scale with a unit for each cell, in which the prior is nearly flat."""
+        cells = np.searchsorted(self.edges[1:-1], scores)
+        decay, part = self._decay[cells], (scores - self.edges[cells]) / np.diff(self.edges)[cells]
+        return np.asarray(cells + np.expm1(-decay * part) / np.expm1(-decay))
+
+    def _unstretch(self, positions: Floats) -> tuple[Floats, Floats]:
+        """The inverse of `_stretch`, and the log of its slope."""
+        cells = np.clip(positions.astype(int), 0, len(self) - 1)
+        decay, width = self._decay, np.diff(self.edges)
+        fall = -np.log1p((positions - cells) * np.expm1(-decay)[cells])
+        slope = np.log(-width * np.expm1(-decay) / decay)[cells] + fall
+        return self.edges[cells] + fall * (width / decay)[cells], slope
 
     @property
     def z(self) -> Floats:
@@ -116,16 +133,14 @@ class Partition:
 
     def line_sums(self, lines: Lines, batch_rows: list[Ints], points_a_cell: int) -> Floats:
         """`draw_sums` by the conditional estimator, on a lattice stretched to fit the cells."""
-        steps, widths = np.arange(len(self) + 1.0), np.diff(self.edges)
         places = lines.places - (lines.places - lines.scores).mean()
-        starts = np.interp(places, self.edges, steps)
+        starts = self._stretch(np.clip(places, self.edges[1], self.edges[-2]))
 
         def visit(rows: Ints, distance: Floats) -> Visit:
-            to = starts[rows] + distance
-            seen = lines.visit(rows, np.interp(to, steps, self.edges) - places[rows])
-            stretch = np.log(widths)[np.clip(to.astype(int), 0, len(self) - 1)]
-            scores = np.interp(seen.scores, self.edges, steps, left=-1, right=-1)
-            return Visit(seen.log_density + stretch, scores, seen.columns)
+            to, log_slope = self._unstretch(starts[rows] + distance)
+            seen = lines.visit(rows, to - places[rows])
+            cells = np.searchsorted(self.edges, seen.scores) - 0.5
+            return Visit(seen.log_density + log_slope, cells, seen.columns)
 
         window = np.array([[0.0], [len(self)]])
         stretched = replace(lines, scores=starts, places=starts, visit=visit)

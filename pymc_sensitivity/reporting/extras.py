@@ -11,10 +11,13 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.plots.contamination_bounds import plot_contamination_bounds
 from pymc_sensitivity.plots.hyperparameters import plot_hyperparameters
 from pymc_sensitivity.plots.levels import plot_levels
 from pymc_sensitivity.plots.predictive import plot_predictive
+from pymc_sensitivity.plots.tipping_point import ease_of_tipping, plot_tipping_point
 from pymc_sensitivity.plots.what_if import plot_what_if
+from pymc_sensitivity.plots.worst_case import plot_worst_case
 from pymc_sensitivity.reporting.markup import Diagnosis, Estimate, figure, heading, paragraph, table
 
 # Inputs, which are shown even in a row whose estimates are withheld as unreliable.
@@ -38,10 +41,18 @@ class Analysis:
     size: Callable[[xr.Dataset], xr.DataArray]
 
 
+_BOUNDS = {
+    "Prior": "prior",
+    "Quantity": "quantity",
+    "Nominal mean": "posterior_mean",
+    "Side": "side",
+    "Mean": "mean",
+    "Log Bayes factor": "log_bayes_factor",
+}
 ANALYSES = (
     Analysis(
         "what_if",
-        "linear_shift",
+        "pareto_k",
         "Under alternative priors",
         "The posterior under each named alternative. A positive log Bayes factor means that the "
         "data favour the alternative.",
@@ -58,6 +69,39 @@ ANALYSES = (
         },
         plot_what_if,
         "The changed priors, and each quantity's interval under them.",
+        lambda result: abs(result["shift"]) / result["posterior_sd"],
+    ),
+    Analysis(
+        "tipping_point",
+        "outcome",
+        "Tipping points",
+        "The smallest change of one prior, into any shape, that carries a quantity across a "
+        "threshold. The Bayes factor is that of the changed prior over the nominal one.",
+        {"Prior": "prior", "Quantity": "quantity", "Finding": "statement"},
+        plot_tipping_point,
+        "The tipping priors, and how each quantity depends on their variable.",
+        ease_of_tipping,
+    ),
+    Analysis(
+        "worst_case",
+        "changed_density",
+        "Worst cases",
+        "The lowest and highest posterior mean over all priors within a distance of the nominal "
+        "one, changed one at a time. The distance is the root of the chi-square divergence.",
+        _BOUNDS | {"Distance": "distance"},
+        plot_worst_case,
+        "The worst priors, and their variable's posterior under each.",
+        lambda result: abs(result["shift"]) / result["posterior_sd"],
+    ),
+    Analysis(
+        "contamination_bounds",
+        "contaminated_mean",
+        "Contamination bounds",
+        "The lowest and highest posterior mean when a share ε of one prior is replaced by any "
+        "other. Where a mode is given, the replacement is unimodal about it.",
+        _BOUNDS | {"ε": "epsilon", "Mode": "mode"},
+        plot_contamination_bounds,
+        "The extreme priors, and each mean against the place of the contaminant.",
         lambda result: abs(result["shift"]) / result["posterior_sd"],
     ),
     Analysis(

@@ -24,7 +24,7 @@ def noise(seed, shape, correlation=0.0):
 
 
 def located(y, prior_sd=1.0, seed=0, n=4000, correlation=0.0):
-    """A normal prior and one normal observation, beside a variable that has nothing to do with it."""
+    """A normal prior and one normal observation, beside an unrelated variable."""
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, prior_sd), 1, observed=y)
         pm.Normal("other")

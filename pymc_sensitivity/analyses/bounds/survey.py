@@ -12,7 +12,7 @@ from pymc_sensitivity.analyses.refit import why_unmixed
 from pymc_sensitivity.analyses.rows.density import MISMATCH, Density
 from pymc_sensitivity.analyses.rows.plan import Plan, plan_rows
 from pymc_sensitivity.analyses.rows.setting import Setting, finite_scores
-from pymc_sensitivity.analyses.sensitivity import Method
+from pymc_sensitivity.analyses.sensitivity import Method, evaluates_density
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.hard_bounds import binding_bounds
@@ -89,12 +89,7 @@ class Survey:
         if method not in get_args(Method):
             raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
         self.fit = fit = bind(idata, model)
-        if method == "conditional" and fit.missing:
-            raise SensitivityError(
-                f'method="conditional" needs every free variable, and the trace lacks '
-                f'{", ".join(fit.missing)}. Use method="auto", or sample again and keep them.'
-            )
-        self.method = "series" if fit.missing else method
+        self.method = method if evaluates_density(fit, method) else "series"
         plans, self.not_assessed = plan_rows(fit, prior_var_names, prior_coords, None, 0)
         self.plans = [plan for plan in plans if self._keeps(plan, prior_var_names is not None)]
         self.plans = [replace(plan, pooled_label=None) for plan in self.plans]
