@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib as mpl
 import numpy as np
@@ -102,9 +103,9 @@ class Matplotlib:
             )
         if caption:
             figure.suptitle(caption, size=9, weight="normal", wrap=True)
-        if wide_fonts := _installed_wide_fonts():
-            for text in figure.findobj(mpl.text.Text):
-                text.set_fontfamily([*text.get_fontfamily(), *wide_fonts])
+        for text in figure.findobj(mpl.text.Text):
+            if any(east_asian_width(letter) in "WF" for letter in text.get_text()):
+                text.set_fontfamily([*text.get_fontfamily(), *_installed_wide_fonts()])
 
 
 @cache
