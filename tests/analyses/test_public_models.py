@@ -35,14 +35,18 @@ def test_priors_are_found(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_default_arguments(name):
     model = MODELS[name]()
-    settings = dict(draws=400, tune=400, chains=2, cores=1, random_seed=1, progressbar=False)
+    # NumPyro compiles fastest, and with one chain it does so once.
+    settings = dict(draws=1500, tune=500, chains=1, random_seed=1, progressbar=False)
     if isinstance(model, pm.Model):
-        idata = pm.sample(model=model, nuts_sampler="nutpie", **settings)
+        idata = pm.sample(model=model, nuts_sampler="numpyro", **settings)
     else:
-        idata = model.fit(inference_method="nutpie", **settings)
+        idata = model.fit(inference_method="numpyro", **settings)
     result = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
     assert set(result["prior_variable"].values) == set(pms.find_priors(model).index)
     varies = result["posterior_sd"] > 1e-12
     assert np.isfinite(result["norm"].sel(quantity=varies)).all()
     assert (result["reliable"] == (result["reason"] == "")).all()
+    # So short a run may rightly be doubted, but little else should be.
+    doubted = result["draws_reliable"] & ~result["reliable"]
+    assert doubted.mean() < 0.25, set(result["reason"].values.ravel())
     assert len(pms.summary(result)) > 0

@@ -175,7 +175,7 @@ class _Density:
         if size == 1:
             return True
         spread = np.geomspace(1e-2, 1e4, 24)
-        points = np.r_[spread, -spread, 0.25, 0.5, 0.75]
+        points: Any = np.r_[spread, -spread, 0.25, 0.5, 0.75]
         if np.isfinite(bounds).all():
             points = np.linspace(*bounds, 25)[1:-1]
         points = np.round(points) if discrete else points
