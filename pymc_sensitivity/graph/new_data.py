@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
+import pytensor
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -20,7 +20,7 @@ BAD_SHAPE_OR_INDEX = (ValueError, IndexError, AssertionError, TypeError)
 
 
 def data_replacements(model: pm.Model, data: Mapping[str, Any]) -> dict[Variable, Variable]:
-    """Constants to stand in for some `pm.Data`, and for the lengths of their dimensions."""
+    """New values to stand in for some `pm.Data`, and for the lengths of their dimensions."""
     available = [variable.name for variable in model.data_vars]
     if not available:
         raise SensitivityError("data: the model has no pm.Data. Wrap its predictors in pm.Data.")
@@ -29,11 +29,13 @@ def data_replacements(model: pm.Model, data: Mapping[str, Any]) -> dict[Variable
         variable = model.named_vars[name]
         plain, stand_in = placeholder(variable)
         value = _checked(name, data[name], plain)
-        constant = pt.constant(value, dtype=value.dtype)
-        [replacements[variable]] = rebuild([stand_in], {plain: constant})
+        # Of the same type as the old data, so that no operation downstream has to be rebuilt.
+        shape = [1 if single else None for single in plain.type.broadcastable]
+        new = pytensor.shared(value, shape=tuple(shape))
+        [replacements[variable]] = rebuild([stand_in], {plain: new})
         for dim, length in zip(model_dims(model, name), value.shape, strict=True):
             if (shared := model.dim_lengths.get(dim)) is not None and shared.owner is None:
-                replacements[shared] = pt.constant(length, dtype=shared.dtype)
+                replacements[shared] = pytensor.shared(np.asarray(length, shared.dtype))
     return replacements
 
 

@@ -1,6 +1,6 @@
 """A variable to predict: the density of each of its elements given a posterior draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
@@ -28,7 +29,7 @@ from pymc_sensitivity.graph.new_data import (
 )
 from pymc_sensitivity.graph.pointwise import Pointwise
 from pymc_sensitivity.graph.pushdown import diagonal, take_rows, unbroadcast
-from pymc_sensitivity.graph.walk import as_plain, detach, rebuild, sources
+from pymc_sensitivity.graph.walk import as_plain, detach, has_dims, rebuild, sources
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 
 Replacements = Mapping[Variable, Variable]
@@ -51,18 +52,23 @@ class Outcome:
         self.is_new = _reads(fit, variable, replacements)
         self.shape = fit.shape(name)
         replacements = replacements if self.is_new else {}
+        # The size is freed before the data are replaced, since resizing a CustomDist afterwards
+        # brings back the parameters that it was first given.
+        size = [pytensor.shared(np.int64(1)) for _ in range(_batch_axes(variable) * self.is_new)]
         with explaining_misfit(name, replacements):
-            self.fit, rv = _given_a_draw(fit, variable, replacements, rng)
+            self.fit, rv = _given_a_draw(fit, variable, replacements, rng, size)
             self._rv = _marginals(rv, name)
             self.pointwise = self._elementwise(self._rv)
             if self.is_new:
-                self._resize(self._new_shape())
-            elif self._rv is not rv:
+                self.shape = self._new_shape()
+            for length, value in zip(size, self.shape, strict=False):
+                length.set_value(value)
+            if self._rv is not rv:
                 self._resize(self.shape)
+            if not prod(self.shape):
+                raise NotPredictable(f"{name!r} has no elements")
+            self._refuse_unless_separable()
         self.discrete = self.pointwise.discrete
-        if not prod(self.shape):
-            raise NotPredictable(f"{name!r} has no elements")
-        self._refuse_unless_separable()
 
     @property
     def width(self) -> int:
@@ -130,6 +136,8 @@ class Outcome:
             alone = self.pointwise.log_density(self.parameters(some, slice(1)), z[some, None])
             same = np.allclose(alone.ravel(), among, equal_nan=True)
         except BAD_SHAPE_OR_INDEX:
+            if self.is_new:
+                raise
             same = False
         if not same:
             raise NotPredictable(f"the density of {self.name!r} ties its elements together")
@@ -163,11 +171,16 @@ def _reads(fit: Fit, variable: Variable, replacements: Replacements) -> bool:
 
 
 def _given_a_draw(
-    fit: Fit, variable: Variable, replacements: Replacements, rng: np.random.Generator
+    fit: Fit,
+    variable: Variable,
+    replacements: Replacements,
+    rng: np.random.Generator,
+    size: Sequence[Variable] = (),
 ) -> tuple[Fit, TensorVariable]:
     """A variable as a plain distribution given the free ones, and a Fit with draws of them all.
 
-    A parent that was added after sampling, such as a new group's effect, is simulated.
+    A parent that was added after sampling, such as a new group's effect, is simulated. A `size`
+    replaces the one that the variable's data gave it.
     """
     model = fit.model
     others = [v for v in model.free_RVs if v is not variable]
@@ -177,7 +190,8 @@ def _given_a_draw(
         for rv, value in observed_values(model).items()
         if rv is not variable
     }
-    [moved] = rebuild([variable], {v: v for v in others} | data | dict(replacements))
+    resized = change_dist_size(variable, size) if size else variable
+    [moved] = rebuild([resized], {v: v for v in others} | data | dict(replacements))
     inputs, [plain] = detach(others, [moved])
     [rv] = rebuild([plain], dict(zip(inputs, map(as_plain, others), strict=True)))
 
@@ -191,6 +205,12 @@ def _given_a_draw(
             missing = {name: why for name, why in fit.missing.items() if name != parent.name}
             fit = replace(fit, stored=fit.stored | {parent: ArrayDraws(draws)}, missing=missing)
     return fit, rv
+
+
+def _batch_axes(variable: Variable) -> int:
+    """How many axes a variable's size sets. With `pymc.dims` none, as it follows the dimensions."""
+    ndim_supp = getattr(variable.owner.op, "ndim_supp", 0) or 0
+    return 0 if has_dims(variable) else variable.type.ndim - ndim_supp
 
 
 def _simulate(

@@ -17,7 +17,9 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import random_generator_type
+from pytensor.tensor.shape import Shape
 
 from pymc_sensitivity.graph.program import Program
 from pymc_sensitivity.graph.walk import rebuild
@@ -167,8 +169,17 @@ def _cut_at_parameters(
     parameters = [part for part in _frontier([rv], states, known) if part in varying]
     inputs = [parameter.type() for parameter in parameters]
     fresh = {state: pytensor.shared(np.random.default_rng()) for state in states}
-    [copy] = rebuild([rv], dict(zip(parameters, inputs, strict=True)) | fresh)
+    [copy] = rebuild([rv], dict(zip(parameters, inputs, strict=True)) | fresh, _inferred_shape)
     return parameters, inputs, copy
+
+
+def _inferred_shape(node: Apply) -> list[Variable] | None:
+    """Resizing can leave the old variable behind to lend its shape, and it must not be drawn."""
+    source = node.inputs[0].owner if isinstance(node.op, Shape) else None
+    if source is None or not isinstance(op := source.op, RandomVariable):
+        return None
+    lengths = op._infer_shape(op.size_param(source), op.dist_params(source))
+    return [pt.as_tensor(lengths, dtype="int64", ndim=1)]
 
 
 def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:

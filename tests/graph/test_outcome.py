@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.mode import Mode
 from scipy import stats
 
@@ -63,6 +64,7 @@ def model_of(likelihood):
 
 def observe(dist):
     value = 0.1 if dist.dtype.startswith("float") else 1
+    dist = change_dist_size(dist, len(X))  # As a distribution's constructor does, from the data.
     return pm.modelcontext(None).register_rv(dist, "y", observed=np.full(len(X), value))
 
 
@@ -70,13 +72,14 @@ def observe(dist):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_density_is_pymc_s_and_sums_to_one(family, new):
     model = model_of(lambda eta: observe(FAMILIES[family](eta)))
-    result = compute(model, data={"x": [0.0, 0.1, 0.2, X[-1]]} if new else None)
+    x = [0.0, 0.1, 0.2, 1.2] if new else X
+    result = compute(model, data={"x": x} if new else None)
     last = result.isel(observation=-1).dropna("point")
 
     z = last["z"].values.astype(int if last["measure"].item() == "discrete" else float)
     slopes, values = (grid.ravel() for grid in np.meshgrid(SLOPES, z))
     with np.errstate(all="ignore"):
-        logp = pm.logp(FAMILIES[family](pt.constant(slopes * X[-1])), values)
+        logp = pm.logp(FAMILIES[family](pt.constant(slopes * x[-1])), values)
         expected = logp.eval(mode=Mode("py", "fast_run").excluding("fusion"))
 
     assert result["reliable"].all(), result["reason"].values
@@ -140,12 +143,14 @@ ELEMENTS = {
 
 
 @pytest.mark.filterwarnings("ignore:The `pymc.dims` module is experimental")
+@pytest.mark.parametrize("new", [False, True], ids=["observed", "new"])
 @pytest.mark.parametrize("kind", ELEMENTS)
-def test_an_element_of_an_array(kind):
+def test_an_element_of_an_array(kind, new):
     likelihood, density = ELEMENTS[kind]
-    result = compute(model_of(likelihood))
+    x = ([0.0, 0.1] + [2.0] * (1 if kind.startswith("multivariate") else 3)) if new else X
+    result = compute(model_of(likelihood), data={"x": x} if new else None)
     last = result.isel(observation=-1).dropna("point")
-    expected = density(last["z"].values[:, None], SLOPES * X[-1]).mean(axis=1)
+    expected = density(last["z"].values[:, None], SLOPES * x[-1]).mean(axis=1)
 
     assert result["reliable"].all()
     np.testing.assert_allclose(last["nominal_density"], expected, rtol=1e-6)
