@@ -178,7 +178,7 @@ def _inferred_shape(node: Apply) -> list[Variable] | None:
     source = node.inputs[0].owner if isinstance(node.op, Shape) else None
     if source is None or not isinstance(op := source.op, RandomVariable):
         return None
-    lengths = op._infer_shape(op.size_param(source), op.dist_params(source))
+    lengths = op._infer_shape(op.size_param(source), [*map(pt.as_tensor, op.dist_params(source))])
     return [pt.as_tensor(lengths, dtype="int64", ndim=1)]
 
 
