@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal
 from pymc_sensitivity.numerics.response import Estimate, Partition, Response, estimate
 from pymc_sensitivity.numerics.tail_checks import (
@@ -34,7 +34,7 @@ class Extreme:
     nominal: Floats
     log_bayes_factor: Floats
     #: The cell that the figure is most sensitive to: where the contaminant lies, or ends.
-    cell: Floats
+    cell: Ints
     #: On each cell, the changed prior's probability.
     mass: Floats
     #: Whether a more extreme prior may lie where the response is not known.
@@ -178,7 +178,7 @@ class Contaminants:
         epsilon = np.where(best > 0, gap / (gap + best), np.inf)
         return self._mixed(epsilon, np.minimum(epsilon, 1 - 1e-12), cell)
 
-    def _mixed(self, figure: Floats, epsilon: Floats, cell: Floats) -> Extreme:
+    def _mixed(self, figure: Floats, epsilon: Floats, cell: Ints) -> Extreme:
         evidence = self.evidence[np.arange(len(cell)), cell]
         share, response = float(epsilon[0]), self.response
         shifts, odds = self.shifts(share), share * self.evidence[0] / (1 - share)

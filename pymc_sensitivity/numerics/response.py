@@ -47,12 +47,12 @@ class Partition:
         ends = np.arcsinh((np.array([-FARTHEST_SCORE, FARTHEST_SCORE]) - centre) / unit)
         levels = np.linspace(0, 1, 257)
         quantiles = np.quantile(scores, levels)
-        knots = np.union1d(centre + unit * np.sinh(np.linspace(*ends, 600)), quantiles)
+        knots = np.union1d(centre + unit * np.sinh(np.linspace(ends[0], ends[1], 600)), quantiles)
         # A share of the cells goes by posterior probability, so that narrow modes are resolved.
         position = 1.6 * np.arcsinh((knots - centre) / unit) + np.interp(knots, quantiles, levels)
         count = int(np.ptp(position) * fineness)
         return cls.at(
-            np.interp(np.linspace(*position[[0, -1]], count + 1), position, knots), marginal
+            np.interp(np.linspace(position[0], position[-1], count + 1), position, knots), marginal
         )
 
     @classmethod
@@ -185,14 +185,16 @@ class Response:
         trusted &= ~absurd & (stretch == stretch[np.argmax(mean * ~absurd)])
         if not partition.marginal.discrete:
             trusted[[0, -1]] = False
-        rows = (_variants(sums, partition) for sums in (posterior, np.where(absurd, 0, moment)))
-        return cls(partition, *rows, trusted, estimator)
+        moment = _variants(np.where(absurd, 0, moment), partition)
+        return cls(partition, _variants(posterior, partition), moment, trusted, estimator)
 
-    def anchored(self, column: Floats, batches: Batches, binary: bool) -> Self:
-        """Make the unchanged mean that of the draws, which is the figure that the user has seen."""
+    def anchored(self, column: Floats, batches: Batches, binary: bool, always: bool) -> Self:
+        """Make the unchanged mean that of the draws: always, or if that is the more precise."""
         means = batches.sums(column) / batches.sizes
         wanted = np.r_[[column.mean()] * 3, _half_samples(len(means)) @ means][:, None]
         found = self.moment.sum(axis=1, keepdims=True) / self.posterior.sum(axis=1, keepdims=True)
+        if not always and sampling_error(found) < sampling_error(wanted):
+            return self
         if not binary:
             return replace(self, moment=self.moment + self.posterior * (wanted - found))
         # An event's two outcomes are rescaled, so that no probability leaves [0, 1].

@@ -171,7 +171,7 @@ def largest_shift(result: xr.Dataset) -> xr.DataArray:
 
 
 def new_canvas(pairs: list[xr.Dataset], names: Sequence[str], **kwargs: Any) -> Canvas:
-    facets = {"pair": list(range(len(pairs))), "view": ["priors", "effect"]}
+    facets: dict[str, list[Any]] = {"pair": list(range(len(pairs))), "view": ["priors", "effect"]}
     return Canvas(facets, ("nominal", "changed", "note", *names), panel_size=(4.2, 2.4), **kwargs)
 
 

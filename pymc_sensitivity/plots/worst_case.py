@@ -66,7 +66,8 @@ def plot_worst_case(
         pair.densities(pair.left, pair["prior_density"], priors)
         with np.errstate(all="ignore"):
             unit = pair["prior_density"] / pair["prior_mass"]
-        pair.densities(pair.right, nominal * unit, list(map(shared.Changed, moved * unit, styles)))
+            nominal, moved = nominal * unit, moved * unit
+        pair.densities(pair.right, nominal, list(map(shared.Changed, moved, styles)))
         pair.left.label(title=f"prior of {pair.prior}")
         pair.right.label(title=shared.range_title(pair), y="posterior")
     distance, familiar = result["distance"].item(), result["equivalent_shift"].item()

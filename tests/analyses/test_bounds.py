@@ -163,7 +163,7 @@ def test_a_probability_tips(change, name, mode):
         idata, 0.95, change=change, quantities=event, prior_var_names="x", model=model
     )
     truth = exact.least_distance(0.95) if name == "distance" else exact.least_epsilon(0.95, mode)
-    agrees(result, name, truth, 0.2 * truth)
+    agrees(result, name, truth, 0.03 * truth)
     assert result["outcome"].item() == "tips"
     assert "to below 0.95" in result["statement"].item()
 
@@ -187,7 +187,8 @@ def test_a_quantile_tips(statistic, level, threshold, method):
         idata, threshold, statistic=statistic, model=model, method=method, **ON_X
     )
     truth = bounds.normal(1, lambda z: z < threshold).least_distance(level)
-    agrees(result, "distance", truth, 0.2 * truth)
+    # Only some twenty draws lie below the lower threshold.
+    agrees(result, "distance", truth, {"auto": 0.03, "series": 0.3}[method] * truth)
     assert result["nominal"].item() == np.quantile(idata.posterior["x"], level)
 
 
@@ -353,10 +354,11 @@ def test_errors_cover_and_maximising_noise_leaves_little_bias(method):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*SplineWrapper")
 def test_a_refit_under_the_tipping_prior_lands_on_the_threshold():
     idata, model = studies()
     tip = pms.tipping_point(idata, {"tau": 0.4}, prior_var_names="tau", model=model).squeeze()
-    shown = tip.where((tip["z"] > 1e-6) & (tip["z"] < 4), drop=True)
+    shown = tip.isel(point=(tip["z"] > 1e-6) & (tip["z"] < 4))
     prior = pm.Interpolated.dist(shown["z"].values, shown["changed_density"].values)
     with pm.Model() as changed:
         tau = changed.register_rv(prior, "tau")

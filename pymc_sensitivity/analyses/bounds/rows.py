@@ -71,7 +71,8 @@ def result(
         values = np.full((len(rows), *(sizes[dim] for dim in dims)), missing, kind)
         for at, row in enumerate(rows):
             if name in row:
-                values[(at, ..., *map(slice, np.shape(row[name])[-1:]))] = row[name]
+                filled: Any = (at, ..., *map(slice, np.shape(row[name])[-1:]))
+                values[filled] = row[name]
         variables[name] = ("prior", "quantity", *dims), values.reshape(*shape, *values.shape[1:])
     variables["reliable"] = variables["reason"][0], variables["reason"][1] == ""
     variables["posterior_mean"] = "quantity", survey.setting.targets.mean

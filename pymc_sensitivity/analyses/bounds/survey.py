@@ -76,6 +76,10 @@ def named(quantities: Quantities, names: list[str]) -> Bools:
 class Survey:
     """The priors and quantities of one call."""
 
+    #: Whether changes start from the draws' own mean, which the user has seen, even where the
+    #: conditional estimator knows that mean better.
+    from_draws = True
+
     def __init__(
         self,
         idata: Any,
@@ -254,7 +258,7 @@ class _Prior:
         mean, unit, values = survey.mean[at], survey.unit[at], survey.values[:, at]
         if estimator == "conditional":
             own = values if binary else (values - mean) / unit
-            response = response.anchored(own, survey.setting.batches, binary)
+            response = response.anchored(own, survey.setting.batches, binary, survey.from_draws)
         return response.in_sds(mean, unit) if binary else response
 
     def _solved(self, response: Response, at: int, solve: Solve) -> Finding:

@@ -115,6 +115,8 @@ def tipping_point(
         coords=coords,
         quantities=quantities,
     )
+    # The gap to a threshold may be small beside the error of the draws' own mean.
+    survey.from_draws = False
     thresholds = _thresholds(survey, threshold)
     with np.errstate(all="ignore"):
         values = survey.quantities.values
@@ -194,7 +196,7 @@ class _Search:
         if np.isfinite(extreme.figure[0]):
             row, size = self._size(response, extreme)
             row |= rows.evidence(finding, extreme) | {"outcome": "tips"}
-            close = level - response.nominal[0] < 2 * sampling_error(response.nominal)
+            close = level - response.nominal[0] < 2 * sampling_error(response.nominal) or level < 0
             doubts = [
                 _ON_THRESHOLD * bool(close),
                 _BARELY * (not np.isfinite(extreme.figure).all()),
