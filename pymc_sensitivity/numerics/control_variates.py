@@ -138,7 +138,7 @@ def _inverse(gram: Floats) -> Floats:
 
 
 def _predictions(means: Floats, centred: Floats, batches: Batches) -> Floats:
-    """(batch, draw) weights that predict a function's error in a batch from the terms' `means` there.
+    """(batch, draw) weights that predict a function's error in each batch from the terms' means.
 
     Each regression leaves its own batch out. Otherwise it has a bias that no error bar shows.
     """

@@ -67,10 +67,11 @@ def ladder_estimates(
     rest = fine - basis @ coefficients
     if sharpen is not None:
         smooth = np.hstack([*base, rungs[0]])
-        sharp = sharpen(smooth / root_mass)
-        if correction is not None:
-            sharp[..., 1:] = sharpen(correction.transpose(smooth) / root_mass)[..., 1:]
-        coefficients[:, : smooth.shape[1]] = sharp
+        if correction is None:
+            coefficients[:, : smooth.shape[1]] = sharpen(smooth / root_mass)
+        else:  # The density ratio takes no constraint.
+            sharp = sharpen(correction.transpose(smooth) / root_mass)
+            coefficients[:, : smooth.shape[1], 1:] = sharp[..., 1:]
 
     sizes = [block.shape[1] for block in (*base, *rungs)]
     blocks = [Energy.of(c) for c in np.split(coefficients, np.cumsum(sizes)[:-1], axis=1)]
@@ -149,7 +150,9 @@ def _nested_bases(
         new -= done @ (done.T @ new)
         sizes, axes = np.linalg.eigh(new.T @ new)
         kept = sizes > 1e-6
-        blocks.append(new @ (axes[:, kept] / np.sqrt(sizes[kept])))
+        new = new @ (axes[:, kept] / np.sqrt(sizes[kept]))
+        # Scaling up a small remainder scales up its rounding error, block after block.
+        blocks.append(new - done @ (done.T @ new))
         done = np.hstack([done, blocks[-1]])
     return blocks[: len(base)], blocks[len(base) :]
 

@@ -115,11 +115,17 @@ def lattice_estimates(
     padded = np.pad(means, [(0, 0), (OUTER_CELLS, OUTER_CELLS), (0, 0)])
     fine = cell_coefficients(padded, cells, correction)
     energy, steps = Energy.of(fine), Energy.of(cells.contrasts(fine))
+    inner = slice(OUTER_CELLS, -OUTER_CELLS)
     # Cells of half the width would add a quarter of what the last halving did, or half at a jump.
     missed = np.maximum(steps.value, 0)
-    norm, norm_mcse = replace(energy, value=energy.value + missed / 3).root(missed)
+    energy = replace(energy, value=energy.value + missed / 3)
+    # A norm that is lost in noise has less of it on fewer cells.
+    box_mass = cells.mass[inner].reshape(CURVE_POINTS, -1).sum(axis=1, keepdims=True)
+    box_means = means.reshape(len(means), CURVE_POINTS, -1, means.shape[2]).sum(axis=2)
+    clear = energy.exceeds(0, errors=4) | (correction is not None)
+    energy = energy.where(clear) + Energy.of(box_means / np.sqrt(box_mass)).where(~clear)
+    norm, norm_mcse = energy.root(missed * clear)
 
-    inner = slice(OUTER_CELLS, -OUTER_CELLS)
     influence = (fine / np.sqrt(cells.mass)[:, None])[:, inner]
     boxes = influence.reshape(len(fine), CURVE_POINTS, -1, fine.shape[2]).mean(axis=2)
     points = cells.middles[inner].reshape(CURVE_POINTS, -1).mean(axis=1)

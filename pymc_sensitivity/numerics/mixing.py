@@ -44,8 +44,7 @@ def _doubt(chains: Floats) -> str:
 
     if len(chains) == 1:
         chains = chains[:, : chains.shape[1] // 2 * 2].reshape(2, -1)
-    if (rhat := float(array_stats.rhat(chains))) > HIGHEST_RHAT:
-        return f"R-hat {rhat:.2f}"
-    if (ess := float(array_stats.ess(chains))) < FEWEST_EFFECTIVE_DRAWS:
-        return f"only {ess:.0f} effective draws"
-    return ""
+    rhat, ess = float(array_stats.rhat(chains)), min(float(array_stats.ess(chains)), chains.size)
+    doubts = [f"R-hat {rhat:.2f}"] * (rhat > HIGHEST_RHAT)
+    doubts += [f"only {ess:.0f} effective draws"] * (ess < FEWEST_EFFECTIVE_DRAWS)
+    return " and ".join(doubts)

@@ -1,6 +1,7 @@
 """Rows by the conditional estimator, in place of their series estimates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from pymc_sensitivity.analyses.rows.density import Density
 from pymc_sensitivity.analyses.rows.plan import Plan
 from pymc_sensitivity.analyses.rows.setting import Rows, correction_for
 from pymc_sensitivity.analyses.rows.work import Runner
-from pymc_sensitivity.graph.lines import element_line, family_lines
+from pymc_sensitivity.graph.coordinates import Coordinates
+from pymc_sensitivity.graph.lines import ColumnsAt, element_line, family_lines
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.cells import Cells
 from pymc_sensitivity.numerics.expansion import Estimates
@@ -27,6 +29,7 @@ LINE_BUDGET, MAIN_BUDGET, MINOR_BUDGET = 4_000_000, 100_000_000, 12_000_000
 #: What a conditional row counts for in a progress bar, beside a series row.
 CONDITIONAL_COST = 20
 _FEWEST_DRAWS_A_BATCH = 8
+_MOST_COPIED = 2_000_000
 # Moving a draw costs about this many terms, whatever the model.
 _OVERHEAD = 20
 # Elements that can move together still get a line each, which reaches further, up to this many.
@@ -49,28 +52,26 @@ class Conditioner:
         wanted = self._wanted(plan, rows)
         if not wanted.any():
             return
-        setting, pool = self.density.setting, plan.block.pool
-        quantities = (setting.columns, setting.columns_at)
+        pool = plan.block.pool
         whole = pool is not None and pool.shares_scores and len(plan.elements) == pool.noise.size
         pooled = bool(plan.first_element and wanted[0] and whole)
         singles = np.flatnonzero(wanted[plan.first_element :])
         few = len(singles) <= _FEW_ELEMENTS
 
-        if (pooled or not few) and (draws := self._draws(minor=not pooled)):
+        if (pooled or not few) and self._afford(minor=not pooled):
             at = np.arange(len(plan.elements)) if pooled else singles
-            coordinates = self.density.coordinates
-            if lines := family_lines(coordinates, plan.block, plan.elements[at], *quantities):
-                self._fill(plan, rows, lines, draws, at, singles[:0] if few else singles, pooled)
+            if lines := family_lines(
+                self._coordinates, plan.block, plan.elements[at], *self._columns
+            ):
+                self._fill(plan, rows, lines, at, singles[:0] if few else singles, pooled)
                 singles = singles if few else singles[:0]
         for single in singles[:, None]:
             self.run.advance(CONDITIONAL_COST * self.everywhere)
             urgent = rows.estimates.in_tail[plan.first_element + single].any()
-            if draws := self._draws(minor=plan.single_random_effects or not urgent):
+            if self._afford(minor=plan.single_random_effects or not urgent):
                 element = plan.elements[single].item()
-                if lines := element_line(
-                    self.density.coordinates, plan.block, element, *quantities
-                ):
-                    self._fill(plan, rows, lines, draws, single, single, pooled=False)
+                if lines := element_line(self._coordinates, plan.block, element, *self._columns):
+                    self._fill(plan, rows, lines, single, single, pooled=False)
 
     def _wanted(self, plan: Plan, rows: Rows) -> Bools:
         possible = rows.spread.fits_cells & (not plan.block.elements.marginal.has_atoms)
@@ -83,32 +84,65 @@ class Conditioner:
             wanted[singles] |= _imprecise(rows.estimates)[singles].any(axis=1)
         return np.asarray(wanted & possible & ~np.array(rows.draws_doubt, bool))
 
-    def _draws(self, minor: bool) -> list[Ints]:
-        """The draws to move in each batch. "auto" thins them, and has none past its budget."""
+    @cached_property
+    def _draws(self) -> list[Ints]:
+        """The draws to move in each batch, which "auto" thins."""
         batches = self.density.setting.batches
         each = int(batches.sizes.max())
         if not self.everywhere:
-            cost = len(batches) * LATTICE_POINTS * (self.density.size[1] + _OVERHEAD)
-            each = min(each, max(LINE_BUDGET // cost, _FEWEST_DRAWS_A_BATCH))
-            if each * cost > (self.minor_budget if minor else self.main_budget):
-                return []
-            self.minor_budget -= minor * each * cost
-            self.main_budget -= (not minor) * each * cost
+            each = min(each, max(LINE_BUDGET // (len(batches) * self._cost), _FEWEST_DRAWS_A_BATCH))
         return [
             np.unique(np.linspace(rows.start, rows.stop - 1, each).round().astype(int))
             for rows in batches.slices
         ]
+
+    @property
+    def _cost(self) -> int:
+        """The terms evaluated to spread one draw."""
+        return LATTICE_POINTS * (self.density.size[1] + _OVERHEAD)
+
+    def _afford(self, minor: bool) -> bool:
+        """Take the cost of one pass from a budget, if it is there."""
+        cost = 0 if self.everywhere else self._cost * sum(map(len, self._draws))
+        if cost > (self.minor_budget if minor else self.main_budget):
+            return False
+        self.minor_budget -= minor * cost
+        self.main_budget -= (not minor) * cost
+        return True
+
+    @cached_property
+    def _thinned(self) -> bool:
+        """Whether lines know only the draws that move. More draws give them better directions."""
+        return (
+            not self.everywhere
+            and self.density.size[0] * self.density.setting.fit.n_rows > _MOST_COPIED
+        )
+
+    @cached_property
+    def _coordinates(self) -> Coordinates:
+        density = self.density
+        return (
+            density.thinned(np.concatenate(self._draws)) if self._thinned else density.coordinates
+        )
+
+    @property
+    def _columns(self) -> tuple[Floats, ColumnsAt]:
+        setting = self.density.setting
+        known = np.concatenate(self._draws) if self._thinned else slice(None)
+        return setting.columns[known], setting.columns_at
 
     def _fill(
         self,
         plan: Plan,
         rows: Rows,
         lines: Lines,
-        draws: list[Ints],
         moved: Ints,
         wanted: Ints,
         pooled: bool,
     ) -> None:
+        draws = self._draws
+        if self._thinned:
+            draws = np.split(np.arange(len(lines.scores)), np.cumsum([*map(len, draws)])[:-1])
         window = find_window(lines, rows.spread.take(plan.first_element + moved))
         means, together = lattice_means(lines, window, draws, pooled)
         for at in np.flatnonzero(np.isin(moved, wanted)):

@@ -10,6 +10,7 @@ from pymc_sensitivity.analyses.rows.setting import Setting
 from pymc_sensitivity.graph.blocks import PriorBlock
 from pymc_sensitivity.graph.coordinates import Coordinates, density_size
 from pymc_sensitivity.graph.priors import prior_blocks
+from pymc_sensitivity.numerics.arrays import Ints
 from pymc_sensitivity.numerics.control_variates import (
     DRAWS_PER_TERM,
     ControlVariates,
@@ -38,12 +39,20 @@ class Density:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        fit = self.setting.fit
+        return Coordinates(self.setting.fit, self._blocks)
+
+    def thinned(self, rows: Ints) -> Coordinates:
+        """Coordinates of only some draws, which is all of a large trace that needs to be copied."""
+        return Coordinates(self.setting.fit.with_values({}, rows), self._blocks)
+
+    @cached_property
+    def _blocks(self) -> list[PriorBlock]:
+        model = self.setting.fit.model
         blocks = [p.block for p in self.plans if p.block.perturbed != "implied marginal"]
         planned = {block.variable for block in blocks}
-        if rest := [rv.name for rv in fit.model.free_RVs if rv.name not in planned]:
-            blocks += [b for b in prior_blocks(fit.model, rest) if isinstance(b, PriorBlock)]
-        return Coordinates(fit, blocks)
+        if rest := [rv.name for rv in model.free_RVs if rv.name not in planned]:
+            blocks += [b for b in prior_blocks(model, rest) if isinstance(b, PriorBlock)]
+        return blocks
 
     def add_control_variates(self) -> None:
         """Give the setting control variates where they are cheap and Stein's identity holds."""

@@ -33,12 +33,12 @@ def _on_dask(work: Callable[[Item], Result], chunks: Sequence[Item]) -> Iterator
     import dask
 
     # Wrapped, or Dask would find the lazy posterior inside and load it whole as an argument.
-    task = dask.delayed(_Quietly(work), pure=False, traverse=False)
+    task = dask.delayed(_ChunkOfRows(work), pure=False, traverse=False)
     for start in range(0, len(chunks), _CHUNKS_IN_FLIGHT):
         yield from dask.compute(*map(task, chunks[start : start + _CHUNKS_IN_FLIGHT]))
 
 
-class _Quietly:
+class _ChunkOfRows:
     """Work that carries NumPy's error state to whichever thread or process runs it."""
 
     def __init__(self, work: Callable[[Any], Any]) -> None:
