@@ -56,7 +56,7 @@ class Coordinates:
         self._inputs: list[_Input] = []
         self._values: dict[Variable, Variable] = {}
         self._jacobians: list[Variable] = []
-        columns = [np.empty((fit.n_rows, 0))]
+        columns: list[Floats] = [np.empty((fit.n_rows, 0))]
         for rv in fit.model.free_RVs:
             own = [block for block in blocks if block.variable == rv.name]
             columns.append(self._add(rv, own, sum(c.shape[1] for c in columns)))
@@ -66,9 +66,9 @@ class Coordinates:
         self.scored = {i.name: i.slot for i in self._inputs if i.marginal is not None}
 
     def _add(self, rv: Variable, blocks: list[PriorBlock], start: int) -> Floats:
-        fit, marginal = self.fit, None
+        fit, name, marginal = self.fit, str(rv.name), None
         variable, value = placeholder(rv)
-        draws, flat = fit.read(rv), fit.values(rv.name)
+        draws, flat = fit.read(rv), fit.values(name)
         transform = fit.model.rvs_to_transforms.get(rv)
         stays = "int" in rv.type.dtype or any(b.elements.marginal.has_atoms for b in blocks)
         if stays or _has_atom_at_an_end(flat):
@@ -90,7 +90,7 @@ class Coordinates:
             self._jacobians.append(transform.log_jac_det(variable, *parents))
         self._values[rv] = value
         slot = slice(start, start + flat.shape[1])
-        self._inputs.append(_Input(rv.name, variable, draws, slot, marginal))
+        self._inputs.append(_Input(name, variable, draws, slot, marginal))
         return flat
 
     @cached_property
@@ -115,7 +115,7 @@ class Coordinates:
         inputs, _, terms = self._graph
         total = pt.add(pt.constant(0.0), *(pt.sum(term) for term in terms))
         moving = [v for v, i in zip(inputs, self._inputs, strict=True) if _moves(i)]
-        slopes = pt.grad(total, moving, disconnected_inputs="ignore")
+        slopes: Any = pt.grad(total, moving, disconnected_inputs="ignore")
         return compile_over_draws(inputs, [total, *slopes])
 
     def visit(self, points: Floats, rows: Ints) -> tuple[Fit, Floats]:

@@ -32,7 +32,7 @@ class Cells:
     @classmethod
     def covering(cls, spread: Spread, sample: Floats | None = None) -> Self:
         """Cells for a row's draws: narrower where a sample of its scores is dense, if given."""
-        least, most = spread.least.min(), spread.most.max()
+        least, most = float(spread.least.min()), float(spread.most.max())
         margin = (most - least) * 1e-4
         low, high = least - margin, most + margin
         if sample is None:

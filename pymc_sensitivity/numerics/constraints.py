@@ -122,7 +122,9 @@ def continuous_correction(constraint: Constraint, marginal: Marginal, cells: Cel
             '"quartiles" does'
         )
     if constraint.method != "projection":
-        directions = _rescalings(marginal, cells, z @ cells.mass if constraint.moments else None)
+        directions = _rescalings(
+            marginal, cells, float(z @ cells.mass) if constraint.moments else None
+        )
         if summaries.shape[1] == 1:
             directions = directions[:, [int(constraint.moments == (2,))]]
         if _can_rescale(summaries, directions, marginal, cells):

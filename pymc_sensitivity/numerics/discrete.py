@@ -52,8 +52,8 @@ def discrete_estimates(
         for field in (values[:, None], mean / root_mass, error / root_mass)
     )
     norm, norm_mcse = energy.root()
-    per_column = (norm, norm_mcse, in_tail, np.zeros_like(in_tail))
-    return Estimates(*(f[None] for f in per_column), score, curve[None], curve_mcse[None]), name
+    drawn = (score[0], curve, curve_mcse)
+    return Estimates.one_row(norm, norm_mcse, in_tail, np.zeros_like(in_tail), *drawn), name
 
 
 def _values(z: Floats, marginal: Marginal, whole_prior: bool) -> Floats:

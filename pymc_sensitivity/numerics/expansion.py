@@ -7,7 +7,7 @@ The other columns belong to the centred and standardised quantities.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -105,12 +105,24 @@ class Estimates:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     @classmethod
+    def one_row(cls, *values: Floats | Bools) -> Self:
+        """From the fields in order, each without its axis of rows."""
+        rows: list[Any] = [value[None] for value in values]
+        return cls(*rows)
+
+    @classmethod
     def missing(cls, n_columns: int, n_rows: int = 1) -> Self:
         """Rows that could not be estimated."""
         pairs, points = (n_rows, n_columns), (n_rows, n_columns, CURVE_POINTS)
-        flags = (np.zeros(pairs, bool) for _ in range(2))
-        nans = [np.full(s, np.nan) for s in (pairs, pairs, points[::2], points, points)]
-        return cls(nans[0], nans[1], *flags, *nans[2:])  # type: ignore[call-arg]
+        return cls(
+            norm=np.full(pairs, np.nan),
+            norm_mcse=np.full(pairs, np.nan),
+            in_tail=np.zeros(pairs, bool),
+            unresolved=np.zeros(pairs, bool),
+            score=np.full((n_rows, CURVE_POINTS), np.nan),
+            curve=np.full(points, np.nan),
+            curve_mcse=np.full(points, np.nan),
+        )
 
     def take(self, rows: list[int]) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))

@@ -87,14 +87,14 @@ class HermiteBasis:
 
     def _powers(self, scores: Floats, dtype: type) -> Floats:
         # Powers of x cost one product a term; they become Hermite functions after summing.
-        x = (scores - self.centre).astype(dtype, copy=False)
+        x: Floats = (scores - self.centre).astype(dtype, copy=False)
         x *= (1 / self.width).astype(dtype)
         exponent = [
             self.width**2 / 4 - 0.5,
             self.centre * self.width / 2,
             (self.centre**2 - self.mean**2) / 4 + np.log(2**0.25 / np.sqrt(self.width)),
         ]
-        square, linear, constant = (part.astype(dtype) for part in exponent)
+        square, linear, constant = np.array(exponent).astype(x.dtype)
         powers: Floats = np.empty((TERMS, *x.shape), dtype)
         np.exp((square * x + linear) * x + constant, out=powers[0])
         for term in range(1, TERMS):
@@ -117,7 +117,8 @@ def hermite_estimates(
 
     weights = np.repeat([pair.shrinkage for pair in pairs], 2, axis=0)
     shrunk = (coefficients.mean(axis=0) * weights).T
-    points = np.linspace(*spread.curve_range, CURVE_POINTS)
+    low, high = spread.curve_range
+    points = np.linspace(low, high, CURVE_POINTS)
     at_points = basis(points).transpose(2, 0, 1).astype(coefficients.dtype, order="C")
     curve, curve_mcse = curves(coefficients, weights, at_points)
     curve[:, 1:] -= shrunk[:, 1:] @ _prior_means(basis).T[..., None]

@@ -96,8 +96,8 @@ def ladder_estimates(
     squares = (basis @ shrunk[: basis.shape[1]] + shrunk[basis.shape[1] :]) ** 2
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
-    fields = (norm, norm_mcse, in_tail, too_coarse(halves, energy), points)
-    return Estimates(*(field[None] for field in fields), curve, curve_mcse)
+    unresolved = too_coarse(halves, energy)
+    return Estimates.one_row(norm, norm_mcse, in_tail, unresolved, points, curve[0], curve_mcse[0])
 
 
 def _climb(blocks: list[Energy], n_base: int) -> Bools:

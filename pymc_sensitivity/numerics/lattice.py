@@ -67,7 +67,7 @@ def find_window(lines: Lines, spread: Spread) -> Floats:
     pilot = np.linspace(0, len(lines.scores) - 1, _PILOT_DRAWS).astype(int)
     for _ in range(6):
         sums = Spreader(lines, window).sums(pilot, [(window, CURVE_POINTS // 2)])[0]
-        middles = np.linspace(*window, CURVE_POINTS + 1)[1::2].T
+        middles = np.linspace(window[0], window[1], CURVE_POINTS + 1)[1::2].T
         log_energy = 2 * np.log(np.abs(sums)) + middles[..., None] ** 2 / 2
         ends = np.nan_to_num(softmax(log_energy, axis=1))[:, [0, -1]].max(axis=2).T
         wider = window + (ends > 2e-4) * np.array([[-0.4], [0.4]]) * (window[1] - window[0])
@@ -139,8 +139,8 @@ def lattice_estimates(
     rim = means.shape[1] // 32
     at_rim = squares[inner][np.r_[:rim, -rim:0]].sum(axis=0)
     in_tail |= rests_on_tail(10 * at_rim, whole, energy)
-    fields = (norm, norm_mcse, in_tail, too_coarse(steps, energy), points, curve, curve_mcse)
-    return Estimates(*(field[None] for field in fields))
+    unresolved = too_coarse(steps, energy)
+    return Estimates.one_row(norm, norm_mcse, in_tail, unresolved, points, curve, curve_mcse)
 
 
 class Spreader:

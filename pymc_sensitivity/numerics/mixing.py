@@ -36,7 +36,7 @@ def batches_for(values: Floats, n_chains: int) -> Batches:
     spread = Spread.of(values, Batches.of(n_chains, n_draws))
     ess = rough_ess(spread, len(values))[spread.sd > 0]
     # The least of many noisy figures would be too low.
-    return Batches.of(n_chains, n_draws, np.quantile(ess, 0.1) if len(ess) else np.inf)
+    return Batches.of(n_chains, n_draws, float(np.quantile(ess, 0.1)) if len(ess) else np.inf)
 
 
 def _doubt(chains: Floats) -> str:

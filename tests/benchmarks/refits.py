@@ -1,19 +1,20 @@
-"""Twenty alternatives by reweighting and by refitting: `python -m tests.benchmarks.refits`."""
+"""Twenty alternatives by reweighting and by refitting."""
 
 import time
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 import pymc_sensitivity as pms
 
 
-def main():
+def run():
     model = pms.examples.eight_schools()
     idata = pms.examples.fit(model)
     rivals = [{"tau": pm.HalfNormal.dist(scale)} for scale in np.geomspace(2, 10, 10)]
     rivals += [{"mu": pm.Normal.dist(centre, 4)} for centre in np.linspace(-2, 7, 10)]
-    results = []
+    results, figures = [], {}
     for refit in (False, "always"):
         start = time.process_time()
         results.append(
@@ -21,12 +22,9 @@ def main():
                 idata, rivals, model=model, refit=refit, sample_kwargs={"cores": 1, "quiet": True}
             )
         )
-        print(f"refit={refit}: {time.process_time() - start:.2f} CPU seconds")
+        figures["refits, s" if refit else "reweighting, s"] = time.process_time() - start
     fast, slow = results
     gap = abs(fast["shift"] - slow["shift"]).where(fast["reliable"]) / fast["posterior_sd"]
-    print(f"reliable by reweighting: {fast['reliable'].mean().item():.0%}")
-    print(f"RMS gap between the two means: {np.sqrt((gap**2).mean()).item():.3f} posterior sds")
-
-
-if __name__ == "__main__":
-    main()
+    figures["reliable by reweighting"] = fast["reliable"].mean().item()
+    figures["RMS gap in the mean, sds"] = np.sqrt((gap**2).mean()).item()
+    return pd.DataFrame({"eight schools": figures}).T

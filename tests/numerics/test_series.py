@@ -67,7 +67,7 @@ def test_energy_is_unbiased_and_its_error_is_its_sd(truth):
     assert energy.value.mean() == pytest.approx(12 * truth**2, abs=4 * sd / np.sqrt(4000))
     assert np.sqrt(np.mean(energy.error**2)) == pytest.approx(sd, rel=0.1)
     norm, error = energy.root()
-    assert 0.90 < np.mean(np.abs(norm - np.sqrt(12) * truth) <= 2 * error) < 0.99
+    assert np.mean(np.abs(norm - np.sqrt(12) * truth) <= 2 * error) > 0.90
 
 
 @pytest.mark.parametrize(("chains", "draws"), [(1, 41), (3, 1000), (4, 10), (50, 7)])

@@ -40,7 +40,8 @@ def assemble(setting: Setting, plans: list[Plan], blocks: list[Rows]) -> xr.Data
     peak = np.nan_to_num(np.abs(influence), copy=False).argmax(axis=2)[..., None]
     points = (_curve_points(plan, own) for plan, own in zip(plans, blocks, strict=True))
     z, prior_density = np.hstack([np.empty((2, 0, CURVE_POINTS)), *points])
-    texts = {name: [] for name in ("prior", *COORDINATES)} | _quantity_descriptions(setting)
+    texts: dict[str, list[str]] = {name: [] for name in ("prior", *COORDINATES)}
+    texts |= _quantity_descriptions(setting)
     for plan in plans:
         for name, own in plan.descriptions(setting.fit).items():
             texts[name] += own
@@ -145,7 +146,7 @@ def _quantity_doubts(setting: Setting) -> tuple[list[str], list[str]]:
     standard = setting.targets.standard
     mixing = mixing_doubts(standard, Spread.of(standard, setting.batches), setting.fit.n_chains)
     of_draws = [doubt and f"{doubt} for the quantity" for doubt in mixing]
-    for at in np.flatnonzero(~usable):
+    for at in np.flatnonzero(~usable).tolist():
         finite = np.isfinite(values[:, at]).all()
         of_draws[at] = f"the quantity is {'constant over the draws' if finite else 'not finite'}"
 

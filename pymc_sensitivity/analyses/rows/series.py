@@ -88,7 +88,7 @@ def _element_rows(
         estimates, names = Estimates.join([f[0] for f in found]), [f[1] for f in found]
     else:
         estimates = _continuous_rows(setting, scores, spread, axes, block.elements.size)
-        for at in np.flatnonzero(np.isin(elements, list(held)) & spread.fits_cells):
+        for at in np.flatnonzero(np.isin(elements, list(held)) & spread.fits_cells).tolist():
             row = _CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
             one = marginal.take(np.array([at]))
             correction = correction_for(*held[elements[at]], one, row.cells, asked=True)
@@ -149,7 +149,7 @@ def _continuous_rows(
     )
 
     suspect = estimates.unresolved.any(axis=1)
-    for at in np.flatnonzero((suspect | (not large)) & spread.fits_cells):
+    for at in np.flatnonzero((suspect | (not large)) & spread.fits_cells).tolist():
         row = _CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
         means = row.means()
         if suspect[at] or needs_ladder(

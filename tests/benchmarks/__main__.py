@@ -1,0 +1,39 @@
+"""The benchmark: `python -m tests.benchmarks [PART ...]`. It prints Markdown tables."""
+
+import argparse
+import logging
+import os
+
+# One thread, so that CPU time is wall time and the ratios hold on any number of cores.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREADS="1")
+
+import pymc as pm
+
+from tests.benchmarks import accuracy, refits, speed
+
+PARTS = {
+    "accuracy": accuracy.run,
+    "peer": speed.peer,
+    "first-call": speed.first_call,
+    "growth": speed.growth,
+    "calls": speed.calls,
+    "refits": refits.run,
+}
+
+
+def markdown(table):
+    table = table.reset_index()
+    rows = [[f"{x:.3g}" if isinstance(x, float) else x for x in row] for row in table.values]
+    lines = [table.columns, ["---"] * table.shape[1], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+    logging.disable(logging.WARNING)
+    for name in parser.parse_args().parts or PARTS:
+        print(f"\n## {name}, PyMC {pm.__version__}\n\n{markdown(PARTS[name]())}", flush=True)
+
+
+main()

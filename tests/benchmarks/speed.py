@@ -1,0 +1,161 @@
+"""Times and memory. Each job that needs a fresh process runs as `python -m` of this module."""
+
+import importlib
+import json
+import logging
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import pandas as pd
+
+import pymc_sensitivity as pms
+
+TOP_LEVEL = ["intercept", "beta", "tau"]
+
+
+def seconds(call, repeats=1):
+    """The least CPU time of some calls."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        call()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def in_new_process(job, *arguments, cold=False):
+    """Run a function of this module, with an empty compile cache if `cold`."""
+    with tempfile.TemporaryDirectory() as cache:
+        empty = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+        command = [sys.executable, "-m", __spec__.name, job.__name__, *arguments]
+        output = subprocess.check_output(command, env=os.environ | (empty if cold else {}))
+    return json.loads(output.splitlines()[-1])
+
+
+def ours(model, idata, **options):
+    quiet = {"extend_inferencedata": False, "progressbar": False}
+    return lambda: pms.summary(pms.compute_sensitivity(idata, model=model, **quiet, **options))
+
+
+def power_scaling(model, idata):
+    import arviz_base
+    import arviz_stats
+    import pymc as pm
+
+    def call():
+        copy = idata.copy()
+        pm.stats.compute_log_prior(copy, model=model, progressbar=False)
+        pm.compute_log_likelihood(copy, model=model, progressbar=False)
+        return arviz_stats.psense_summary(arviz_base.convert_to_datatree(copy), var_names=TOP_LEVEL)
+
+    return call
+
+
+def peer():
+    """The default call and its summary, against ArviZ's power-scaling, with warm caches."""
+    from tests.benchmarks.models import SIZES, logistic_fit
+
+    rows = {}
+    for groups, observations in (*SIZES.values(), (333, 5_000)):
+        fit = logistic_fit(groups, observations)
+        own, other = seconds(ours(*fit), 5), seconds(power_scaling(*fit), 3)
+        rows[f"{groups:,} groups, {observations:,} rows"] = {
+            "ours, s": own,
+            "ArviZ, s": other,
+            "ratio": other / own,
+            "ours, MB": peak_megabytes(ours(*fit)),
+            "ArviZ, MB": peak_megabytes(power_scaling(*fit)),
+        }
+    return pd.DataFrame(rows).T
+
+
+def growth():
+    """Time and extra memory as draws, priors and quantities grow tenfold, and on a lazy trace."""
+    import xarray as xr
+
+    from tests.benchmarks.models import logistic_fit
+    from tests.graph.traces import trace
+
+    rows = {}
+
+    def measure(name, model, idata, **options):
+        call = ours(model, idata, **options)
+        sizes = {
+            "posterior, MB": idata["posterior"].nbytes / 1e6,
+            "extra, MB": peak_megabytes(call),
+        }
+        rows[name] = {"s": seconds(call, 2), **sizes}
+
+    base = logistic_fit(1_000, 10_000)
+    measure("1,000 groups, 4,000 draws, 7 quantities", *base)
+    measure("70 quantities", *base, var_names=[*TOP_LEVEL, "z"], coords={"group": range(63)})
+    measure("40,000 draws", *logistic_fit.__wrapped__(1_000, 10_000, 40_000))
+    model, idata = logistic_fit.__wrapped__(10_000, 100_000)
+    measure("10,000 groups", model, idata)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "posterior.nc")
+        xr.Dataset(dict(idata["posterior"].data_vars)).to_netcdf(path, engine="h5netcdf")
+        with xr.open_dataset(path, chunks={"group": 250}) as lazy:
+            measure("10,000 groups, on Dask", model, trace(posterior=lazy))
+    return pd.DataFrame(rows).T
+
+
+def sample_then_compute(name):
+    import pymc as pm
+
+    model, traces = getattr(pms.examples, name)(), []
+    sampling = seconds(lambda: traces.append(pm.sample(model=model, chains=4, cores=1, quiet=True)))
+    first = seconds(ours(model, traces[0]))
+    return {
+        "pm.sample, s": sampling,
+        "first call, s": first,
+        "share": first / sampling,
+        "again, s": seconds(ours(model, traces[0]), 2),
+        '"series", s': seconds(ours(model, traces[0], method="series"), 2),
+    }
+
+
+def first_call():
+    """The first call in a new process, imports included, beside `pm.sample`."""
+    rows = {}
+    for name in ("topical_cream", "eight_schools", "three_studies"):
+        in_new_process(sample_then_compute, name)  # Fills the sampler's compile cache.
+        rows[name] = in_new_process(sample_then_compute, name)
+    return pd.DataFrame(rows).T
+
+
+def time_every_call(size):
+    times = {}
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if module.name.startswith("calls_"):
+            for name, set_up in importlib.import_module(
+                f"{__package__}.{module.name}"
+            ).CASES.items():
+                call = set_up(size)
+                times[name] = {f"{size}, cold": seconds(call), f"{size}, warm": seconds(call)}
+    return times
+
+
+def calls():
+    """Seconds for each public call: first with an empty compile cache, and then again."""
+    each = [in_new_process(time_every_call, size, cold=True) for size in ("small", "large")]
+    return pd.concat([pd.DataFrame(times).T for times in each], axis=1)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
