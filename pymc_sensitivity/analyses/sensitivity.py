@@ -12,11 +12,12 @@ from pymc_sensitivity.analyses.rows.assemble import assemble
 from pymc_sensitivity.analyses.rows.conditional import CONDITIONAL_COST, Conditioner
 from pymc_sensitivity.analyses.rows.density import Density
 from pymc_sensitivity.analyses.rows.plan import Constraints, Plan, plan_rows
-from pymc_sensitivity.analyses.rows.series import series_rows
+from pymc_sensitivity.analyses.rows.series import fill_series_rows
 from pymc_sensitivity.analyses.rows.setting import Setting
+from pymc_sensitivity.analyses.rows.table import Rows
 from pymc_sensitivity.analyses.rows.work import Runner
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.fit import Fit, bind
+from pymc_sensitivity.graph.fit import bind
 from pymc_sensitivity.graph.quantities import select_quantities
 from pymc_sensitivity.numerics.functionals import Statistic, read_statistics
 from pymc_sensitivity.results.schema import GROUP
@@ -153,27 +154,17 @@ def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: b
     may_evaluate = evaluates_density(fit, method) and bool(plans)
     if method == "auto" and may_evaluate:
         density.add_control_variates()
-    rows_done = sum(len(plan.elements) for plan in plans)
-    total = rows_done * (1 + (method == "conditional") * CONDITIONAL_COST) + 1
+    rows = Rows.blank(setting, sum(len(plan.labels) for plan in plans))
+    n_elements = sum(len(plan.elements) for plan in plans)
+    total = n_elements * (1 + (method == "conditional") * CONDITIONAL_COST) + 1
     with progress("Prior sensitivity", total, progressbar) as advance:
         run = Runner(fit.lazy, advance)
-        blocks = [series_rows(setting, plan, run) for plan in plans]
         conditioner = Conditioner(density, run, everywhere=method == "conditional")
-        for plan, rows in zip(plans, blocks, strict=True) if may_evaluate else ():
-            conditioner.improve(plan, rows)
-    return assemble(setting, plans, blocks)
-
-
-def evaluates_density(fit: Fit, method: Method) -> bool:
-    """Whether a method uses the model's density here. Raises if it must and cannot."""
-    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
-    if method != "series" and not lack and not fit.has_density:
-        lack = "this model's cannot be evaluated"
-    if method == "conditional" and lack:
-        raise SensitivityError(
-            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
-        )
-    return method != "series" and not lack
+        for plan, own in zip(plans, rows.by_plan(plans), strict=True):
+            fill_series_rows(setting, plan, own, run)
+            if may_evaluate:
+                conditioner.improve(plan, own)
+    return assemble(setting, plans, rows)
 
 
 def _with_text_keys(coords: Coords) -> dict[str, Any] | None:

@@ -5,7 +5,6 @@ belongs to the constant 1, whose "influence function" is the ratio of posterior 
 The other columns belong to the centred and standardised quantities.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -101,10 +100,6 @@ class Estimates:
     curve_mcse: Floats
 
     @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
-
-    @classmethod
     def one_row(cls, *values: Floats | Bools) -> Self:
         """From the fields in order, each without its axis of rows."""
         rows: list[Any] = [value[None] for value in values]
@@ -124,7 +119,7 @@ class Estimates:
             curve_mcse=np.full(points, np.nan),
         )
 
-    def take(self, rows: list[int]) -> Self:
+    def take(self, rows: slice | list[int]) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def put(self, rows: slice | Ints | list[int], other: Self) -> None:

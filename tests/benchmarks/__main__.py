@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import warnings
 
 # One thread, so that CPU time is wall time and the ratios hold on any number of cores.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREADS="1")
@@ -32,6 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
     logging.disable(logging.WARNING)
+    warnings.filterwarnings("ignore", module="arviz_stats")
     for name in parser.parse_args().parts or PARTS:
         print(f"\n## {name}, PyMC {pm.__version__}\n\n{markdown(PARTS[name]())}", flush=True)
 

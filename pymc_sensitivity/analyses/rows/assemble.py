@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.analyses.rows.plan import Plan
-from pymc_sensitivity.analyses.rows.setting import Rows, Setting
+from pymc_sensitivity.analyses.rows.setting import Setting
+from pymc_sensitivity.analyses.rows.table import Rows
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.edits import EDITS
 from pymc_sensitivity.numerics.expansion import CURVE_POINTS
@@ -26,19 +27,22 @@ UNRESOLVED = "the basis has not converged: the posterior or the quantity is too 
 OVERFLOW = "the posterior lies too far into the prior's tail for the norm to be computed"
 
 
-def assemble(setting: Setting, plans: list[Plan], blocks: list[Rows]) -> xr.Dataset:
+def assemble(setting: Setting, plans: list[Plan], rows: Rows) -> xr.Dataset:
     """Put the rows in the quantities' units, and say which can be trusted."""
     functionals, targets = setting.functionals, setting.targets
-    rows = Rows.join([Rows.none(setting), *blocks])
     estimates, units = rows.estimates, functionals.units
     repeats = len(functionals.statistics)
     norm = estimates.norm[:, 1:] * units
-    influence = estimates.curve[:, 1:] * units[:, None]
-    influence_mcse = estimates.curve_mcse[:, 1:] * units[:, None]
+    # In place, since the curves are most of the result.
+    influence, influence_mcse = estimates.curve[:, 1:], estimates.curve_mcse[:, 1:]
+    influence *= units[:, None]
+    influence_mcse *= units[:, None]
     if functionals.units_error.any():
-        influence_mcse = np.hypot(influence_mcse, influence * functionals.units_error[:, None])
-    peak = np.nan_to_num(np.abs(influence), copy=False).argmax(axis=2)[..., None]
-    points = (_curve_points(plan, own) for plan, own in zip(plans, blocks, strict=True))
+        np.hypot(influence_mcse, influence * functionals.units_error[:, None], out=influence_mcse)
+    heights = np.abs(influence)
+    peak = np.fmax(heights, 0, out=heights).argmax(axis=2)[..., None]
+    del heights
+    points = map(_curve_points, plans, rows.by_plan(plans))
     z, prior_density = np.hstack([np.empty((2, 0, CURVE_POINTS)), *points])
     texts: dict[str, list[str]] = {name: [] for name in ("prior", *COORDINATES)}
     texts |= _quantity_descriptions(setting)
@@ -64,7 +68,7 @@ def assemble(setting: Setting, plans: list[Plan], blocks: list[Rows]) -> xr.Data
         "posterior_density": np.maximum(estimates.curve[:, 0], 0) * prior_density,
         **{f"posterior_{name}": np.tile(getattr(targets, name), repeats) for name in STATISTICS},
     }
-    texts |= {"constraint": rows.constraint, "estimator": rows.estimator}
+    texts |= {"constraint": list(rows.constraint), "estimator": list(rows.estimator)}
     texts |= {"edit": list(EDITS), "statistic": list(STATISTICS)}
     return xr.Dataset(
         {name: (dims, values[name]) for name, dims in VARIABLES.items()},
@@ -113,11 +117,11 @@ def _trust(setting: Setting, rows: Rows) -> dict[str, Any]:
     overflow &= (rows.spread.sd > 0)[:, None]
     about_draws = [
         np.array("; ".join(setting.fit.doubts), object),
-        np.array(rows.draws_doubt, object)[:, None],
+        rows.draws_doubt[:, None],
         np.array(of_draws, object),
     ]
     about_norms = [
-        np.array(rows.doubt, object)[:, None],
+        rows.doubt[:, None],
         np.array(of_norms, object),
         *(
             np.array(["", text], object)[failed.astype(int)]

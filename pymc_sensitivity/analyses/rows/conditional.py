@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_sensitivity.analyses.rows.cell_row import correction_for
 from pymc_sensitivity.analyses.rows.density import Density
 from pymc_sensitivity.analyses.rows.plan import Plan
-from pymc_sensitivity.analyses.rows.setting import Rows, correction_for
+from pymc_sensitivity.analyses.rows.table import Rows
 from pymc_sensitivity.analyses.rows.work import Runner
 from pymc_sensitivity.graph.coordinates import Coordinates
 from pymc_sensitivity.graph.lines import ColumnsAt, element_line, family_lines
@@ -52,9 +53,7 @@ class Conditioner:
         wanted = self._wanted(plan, rows)
         if not wanted.any():
             return
-        pool = plan.block.pool
-        whole = pool is not None and pool.shares_scores and len(plan.elements) == pool.noise.size
-        pooled = bool(plan.first_element and wanted[0] and whole)
+        pooled = bool(plan.first_element and wanted[0] and plan.elements_are_pool)
         singles = np.flatnonzero(wanted[plan.first_element :])
         few = len(singles) <= _FEW_ELEMENTS
 
@@ -82,7 +81,7 @@ class Conditioner:
         if self.density.setting.controls is not None and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
             wanted[singles] |= _imprecise(rows.estimates)[singles].any(axis=1)
-        return np.asarray(wanted & possible & ~np.array(rows.draws_doubt, bool))
+        return np.asarray(wanted & possible & (rows.draws_doubt == ""))
 
     @cached_property
     def _draws(self) -> list[Ints]:

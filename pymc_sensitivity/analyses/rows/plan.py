@@ -43,6 +43,12 @@ class Plan:
         return int(self.pooled_label is not None)
 
     @property
+    def elements_are_pool(self) -> bool:
+        """Whether the chosen elements' scores are exactly those of the pool."""
+        pool = self.block.pool
+        return pool is not None and pool.shares_scores and len(self.elements) == pool.noise.size
+
+    @property
     def single_random_effects(self) -> bool:
         """Whether the pooled row carries the elements' verdict."""
         return self.block.random_effect and self.pooled_label is not None
