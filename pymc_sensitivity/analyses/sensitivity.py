@@ -17,7 +17,7 @@ from pymc_sensitivity.analyses.rows.setting import Setting
 from pymc_sensitivity.analyses.rows.table import Rows
 from pymc_sensitivity.analyses.rows.work import Runner
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.fit import bind
+from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.quantities import select_quantities
 from pymc_sensitivity.numerics.functionals import Statistic, read_statistics
 from pymc_sensitivity.results.schema import GROUP
@@ -165,6 +165,18 @@ def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: b
             if may_evaluate:
                 conditioner.improve(plan, own)
     return assemble(setting, plans, rows)
+
+
+def evaluates_density(fit: Fit, method: Method) -> bool:
+    """Whether a method uses the model's density here. Raises if it must and cannot."""
+    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
+    if method != "series" and not lack and not fit.has_density:
+        lack = "this model's cannot be evaluated"
+    if method == "conditional" and lack:
+        raise SensitivityError(
+            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
+        )
+    return method != "series" and not lack
 
 
 def _with_text_keys(coords: Coords) -> dict[str, Any] | None:
