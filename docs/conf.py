@@ -20,6 +20,7 @@ myst_enable_extensions = ["amsmath", "colon_fence", "deflist", "dollarmath"]
 myst_heading_anchors = 3
 add_module_names = False
 autodoc_typehints = "none"
+napoleon_use_param = False
 napoleon_use_rtype = False
 
 # The notebooks are shown with their stored output; CI executes them separately.

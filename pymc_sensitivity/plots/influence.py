@@ -89,7 +89,7 @@ def plot_influence(
             _draw_pair(panel, pair, _range(group.isel(quantity=column) if sharey else pair))
             panel.label(
                 title=wrapped(quantities[quantity], 26) if row == 0 else "",
-                x=wrapped(_axis_label(pair, priors[prior]), 28),
+                x=wrapped(_axis_label(pair, priors[prior]), 30),
                 y=wrapped(f"influence of {priors[prior]}", 20) if column == 0 else "",
             )
     return canvas.finish(left_off(whole, prior=len(priors), quantity=len(quantities)))
@@ -101,7 +101,7 @@ def _axis_label(pair: xr.Dataset, name: str) -> str:
         _AXIS_NOTES.get(pair["perturbed"].item(), ""),
     ]
     if pair["constraint"].item() != "none":
-        notes.append(f"holding {pair['constraint'].item().partition(' by ')[0]}")
+        notes.append(f"{pair['constraint'].item().partition(' by ')[0]} held")
     return f"{name} ({', '.join(filter(None, notes))})" if any(notes) else name
 
 

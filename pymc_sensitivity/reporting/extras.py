@@ -21,7 +21,7 @@ from pymc_sensitivity.plots.worst_case import plot_worst_case
 from pymc_sensitivity.reporting.markup import Diagnosis, Estimate, figure, heading, paragraph, table
 
 # Inputs, which are shown even in a row whose estimates are withheld as unreliable.
-_GIVEN = ("value", "step")
+_GIVEN = ("value", "step", "distance", "epsilon", "mode")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ _BOUNDS = {
 ANALYSES = (
     Analysis(
         "what_if",
-        "pareto_k",
+        "median_shift",
         "Under alternative priors",
         "The posterior under each named alternative. A positive log Bayes factor means that the "
         "data favour the alternative.",
