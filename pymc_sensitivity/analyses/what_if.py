@@ -89,8 +89,8 @@ def what_if(
 
     Examples
     --------
-    >>> result = pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)  # doctest: +SKIP
-    >>> result[["shift", "shift_mcse", "reliable"]].to_dataframe()  # doctest: +SKIP
+    >>> result = pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)
+    >>> result[["shift", "shift_mcse", "reliable"]].to_dataframe()
     """
     if refit not in (False, True, "always"):
         raise SensitivityError(f'refit must be True, False or "always", not {refit!r}.')

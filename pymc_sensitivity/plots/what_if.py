@@ -45,7 +45,7 @@ def plot_what_if(
 
     Examples
     --------
-    >>> pms.plot_what_if(pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}))  # doctest: +SKIP
+    >>> figure = pms.plot_what_if(pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model))
     """
     if not isinstance(result, xr.Dataset) or "priors" not in result.attrs:
         raise SensitivityError("plot_what_if takes the Dataset that what_if returns.")

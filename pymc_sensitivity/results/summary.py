@@ -57,8 +57,8 @@ def summary(
 
     Examples
     --------
-    >>> table = pms.summary(idata, top=None)  # doctest: +SKIP
-    >>> table[table["diagnosis"].str.startswith("sensitive")]  # doctest: +SKIP
+    >>> table = pms.summary(idata, top=None)
+    >>> table[table["diagnosis"].str.startswith("sensitive")]
     """
     if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 0):
         raise SensitivityError(f"top must be a number of rows, or None for all, not {top!r}.")
