@@ -23,6 +23,7 @@ from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.graph.walk import detach, has_dims, placeholder, rebuild
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal, normal_logpdf
+from pymc_sensitivity.numerics.spread import FARTHEST_SCORE
 
 
 def density_size(fit: Fit) -> tuple[int, int]:
@@ -152,7 +153,9 @@ class Coordinates:
             if np.array_equal(flat, self.draws[rows, entry.slot]):
                 arguments.append(drawn)
             else:
-                moved = flat if entry.marginal is None else entry.marginal.value(flat)
+                # Further out the prior has no mass to speak of, and quantiles are slow to solve for.
+                near = np.clip(flat, -FARTHEST_SCORE, FARTHEST_SCORE)
+                moved = flat if entry.marginal is None else entry.marginal.value(near)
                 arguments.append(moved.reshape(drawn.shape))
         return arguments
 

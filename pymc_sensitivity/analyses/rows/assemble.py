@@ -21,7 +21,8 @@ from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
 #: An event, or the tail beyond a quantile, must be drawn this often.
 FEWEST_EVENTS = 10
 # One draw with more than this share of the sum of squares suggests that there is no variance.
-_LARGEST_SHARE = 0.25
+LARGEST_SHARE = 0.25
+DOMINATED = "one draw dominates the quantity's variance, which may be infinite"
 IN_TAIL = "the norm is dominated by a tail that the draws do not reach"
 UNRESOLVED = "the basis has not converged: the posterior or the quantity is too jagged"
 OVERFLOW = "the posterior lies too far into the prior's tail for the norm to be computed"
@@ -165,7 +166,7 @@ def _quantity_doubts(setting: Setting) -> tuple[list[str], list[str]]:
             doubt = "the statistic does not move smoothly: it sits on an atom of the posterior"
         elif at_low + at_high == len(columns) and min(at_low, at_high) < FEWEST_EVENTS:
             doubt = f"it rests on only {min(at_low, at_high)} of the draws"
-        elif max(-low[at], high[at]) ** 2 > _LARGEST_SHARE * len(columns):
-            doubt = "one draw dominates the quantity's variance, which may be infinite"
+        elif max(-low[at], high[at]) ** 2 > LARGEST_SHARE * len(columns):
+            doubt = DOMINATED
         of_norms.append(doubt)
     return of_draws * len(setting.functionals.statistics), of_norms

@@ -26,7 +26,7 @@ from pymc_sensitivity.numerics.lattice import (
 
 #: The terms of the density that "auto" aims to evaluate for one line, and the most it evaluates in
 #: all: for rows with a verdict that rest on a tail, and for the rest.
-LINE_BUDGET, MAIN_BUDGET, MINOR_BUDGET = 4_000_000, 100_000_000, 12_000_000
+LINE_BUDGET, MAIN_BUDGET, MINOR_BUDGET = 4_000_000, 100_000_000, 9_000_000
 #: What a conditional row counts for in a progress bar, beside a series row.
 CONDITIONAL_COST = 20
 _FEWEST_DRAWS_A_BATCH = 8
@@ -77,11 +77,21 @@ class Conditioner:
         if self.everywhere:
             return np.asarray(possible)
         wanted = rows.estimates.in_tail.any(axis=1)
-        # What control variates leave imprecise is a jump or a long tail, which lines suit.
+        # What control variates leave imprecise is the jump of an indicator, which lines suit.
         if self.density.setting.controls is not None and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
-            wanted[singles] |= _imprecise(rows.estimates)[singles].any(axis=1)
+            wanted[singles] |= self._imprecise(rows.estimates)[singles].any(axis=1)
         return np.asarray(wanted & possible & (rows.draws_doubt == ""))
+
+    def _imprecise(self, estimates: Estimates) -> Bools:
+        norm, error = estimates.norm, estimates.norm_mcse
+        return self._indicators & (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
+
+    @cached_property
+    def _indicators(self) -> Bools:
+        """The columns that take two values: those of events and of quantiles."""
+        columns = self.density.setting.columns
+        return np.asarray(((columns == columns.min(0)) ^ (columns == columns.max(0))).all(axis=0))
 
     @cached_property
     def _draws(self) -> list[Ints]:
@@ -165,7 +175,7 @@ class Conditioner:
             return  # Equal cells miss narrow modes that the series resolves.
         if not self.everywhere:
             better = (old.in_tail | (new.norm_mcse < old.norm_mcse)) & ~new.in_tail
-            if not (better & (old.in_tail | _imprecise(old))).any():
+            if not (better & (old.in_tail | self._imprecise(old))).any():
                 return
             kept = ~better & ~old.in_tail
             for field in ("norm", "norm_mcse", "in_tail", "unresolved"):
@@ -176,10 +186,3 @@ class Conditioner:
             new.norm_mcse = np.hypot(new.norm_mcse, new.norm * relative)
         rows.estimates.put([row], new)
         rows.estimator[row] = "conditional"
-
-
-def _imprecise(estimates: Estimates) -> Bools:
-    norm, error = estimates.norm, estimates.norm_mcse
-    imprecise = (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
-    imprecise[:, 0] = False
-    return np.asarray(imprecise)

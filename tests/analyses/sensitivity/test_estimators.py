@@ -8,6 +8,7 @@ from scipy import stats
 from tests.analyses.sensitivity.helpers import assert_within_error, curve_at, group_of
 from tests.oracles import exact_models
 from tests.oracles.grid import GridPosterior
+from tests.oracles.normal_groups import NormalGroups
 
 METHODS = ["auto", "series", "conditional"]
 
@@ -203,3 +204,17 @@ def test_conflict_is_resolved_in_a_model_too_large_to_copy():
     group = group_of(model, draws, prior_var_names="x")
     assert group.reliable.item()
     assert group.norm.item() == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("groups", "ranges"),
+    [(8, {"mu": (-2.5, 2.5), "tau": (0, 3.5)}), (300, {"mu": (-0.5, 0.5), "tau": (0.7, 1.4)})],
+)
+def test_random_effects_and_their_pooled_row_match_quadrature(groups, ranges):
+    exact = NormalGroups(np.random.default_rng(groups).normal(0, 1.12, groups), 0.5, ranges, 60)
+    each, _, held = exact.norms()
+    group = group_of(exact.model, exact.draw(4000, 0), var_names=["mu", "tau"])
+    assert group.reliable.all()
+    assert_within_error(group.sel(prior="z"), held)
+    effects = group.isel(prior=slice(3, None))
+    assert np.mean(np.abs(effects.norm - each) < 2 * effects.norm_mcse) > 0.85
