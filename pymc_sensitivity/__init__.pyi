@@ -25,7 +25,7 @@ from .analyses.bounds.worst_case import worst_case as worst_case
 from .analyses.find_priors import find_priors as find_priors
 from .analyses.hyperparameters import hyperparameter_sensitivity as hyperparameter_sensitivity
 from .numerics.constraints import Constraint as Constraint
-from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters
 from .plots.contamination_bounds import plot_contamination_bounds as plot_contamination_bounds
+from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters
 from .plots.tipping_point import plot_tipping_point as plot_tipping_point
 from .plots.worst_case import plot_worst_case as plot_worst_case
