@@ -4,7 +4,7 @@ Every solver works on all the rows of a `Response` at once, and says whether its
 part of the prior where the response is not known.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from pymc_sensitivity.numerics.tail_checks import (
     mixture_is_open,
     rests_on_untrusted,
     reweighting_is_open,
+    unseen_rise,
 )
 
 #: A vague prior can lose all its mass near the data at little distance, and then any mean can be
@@ -41,6 +42,8 @@ class Extreme:
     is_open: bool
     #: Whether the search stopped at `LEAST_BAYES_FACTOR`.
     is_cut_short: bool = False
+    #: A further error of a shift, from a tail that is too slight to count as open.
+    unseen: float = 0.0
 
 
 def equivalent_shift(distance: Floats | float) -> Floats:
@@ -167,7 +170,9 @@ class Contaminants:
         cell = np.where(self.response.trusted, shifts, -np.inf).argmax(axis=1)
         # The prior itself is in the class, and moves nothing.
         best = np.maximum(shifts[np.arange(len(cell)), cell], 0)
-        return self._mixed(best, np.full(len(cell), epsilon), cell)
+        found = self._mixed(best, np.full(len(cell), epsilon), cell)
+        unseen = 0.0 if found.is_open else unseen_rise(self.response, shifts, int(cell[0]))
+        return replace(found, unseen=unseen)
 
     def least_reaching(self, level: float) -> Extreme:
         """The least ε at which the mean reaches a level; infinite if there is none."""

@@ -90,6 +90,12 @@ def mixture_is_open(
     return False
 
 
+def unseen_rise(response: Response, shifts: Floats, best: int) -> float:
+    """What a bound that sits on a rim may still gain past it: as much as on the last stretch."""
+    rims = (rim for rim in _rims(response) if rim.outer == best and not rim.at_end)
+    return max((max(rim.rise(shifts)[0], 0) for rim in rims), default=0.0)
+
+
 def reweighting_is_open(response: Response, ratio: Floats) -> bool:
     """Whether a prior with these density ratios does its work on untrusted cells."""
     mass = response.partition.mass

@@ -284,10 +284,11 @@ def test_what_cannot_be_trusted_or_computed_has_its_reason():
         "constant": lambda posterior: 0 * posterior["x"],
         "undefined": lambda posterior: posterior["x"].where(posterior["x"] > 0),
         "stuck": lambda posterior: posterior["x"] + posterior["chain"],
+        "wild": lambda posterior: posterior["other"] ** -4,
     }
     result = pms.worst_case(idata, model=model, prior_var_names="x", quantities=quantities)
     reasons = result["reason"].isel(prior=0, side=0).values
-    for reason, word in zip(reasons, ("constant", "not finite", "R-hat"), strict=True):
+    for reason, word in zip(reasons, ("constant", "not finite", "R-hat", "dominates"), strict=True):
         assert word in reason
     assert result["shift"].isel(quantity=[0, 1]).isnull().all()
     _, another = located(2)

@@ -111,7 +111,7 @@ def _row(finding: Finding, at: int, label: str, describe: Describe) -> Row:
         np.exp(partition.marginal.logpdf(z[:, None]))[:, 0],
         response.posterior[0],
     )
-    row = dict(zip(_CELLS, cells, strict=True)) | describe(finding, response, at, label)
+    row: Row = dict(zip(_CELLS, cells, strict=True)) | describe(finding, response, at, label)
     reasons = [part for reason in np.ravel(row["reason"]) for part in reason.split("; ")]
     if reason := joined(*reasons):
         row["statement"] += f" Unreliable: {reason}."
@@ -143,9 +143,10 @@ def moved_mean(survey: Survey, at: int, sign: int, extreme: Extreme) -> Row:
         mean = np.clip(mean, 0, 1)
     return {
         "mean": mean,
-        "mean_mcse": unit * estimate(extreme.figure + extreme.nominal).mcse,
+        "mean_mcse": unit
+        * np.hypot(estimate(extreme.figure + extreme.nominal).mcse, extreme.unseen),
         "shift": mean - nominal,
-        "shift_mcse": mcse * unit,
+        "shift_mcse": unit * np.hypot(mcse, extreme.unseen),
         "is_lower_bound": extreme.is_open or extreme.is_cut_short,
     }
 

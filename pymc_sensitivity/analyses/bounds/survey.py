@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_sensitivity.analyses.progress import progress
 from pymc_sensitivity.analyses.refit import why_unmixed
+from pymc_sensitivity.analyses.rows.assemble import DOMINATED, FEWEST_EVENTS, LARGEST_SHARE
 from pymc_sensitivity.analyses.rows.density import MISMATCH, Density
 from pymc_sensitivity.analyses.rows.plan import Plan, plan_rows
 from pymc_sensitivity.analyses.rows.setting import Setting, finite_scores
@@ -272,9 +273,15 @@ class _Prior:
         )
         if not (survey.varies[at] or seen_to_vary):
             return Finding(None, (), ["the quantity is constant over the draws"])
-        return Finding(
-            response, solve(response, at), [], self.block.perturbed != "declared density"
-        )
+        values, doubts = survey.values[:, at], []
+        if not survey.binary[at]:
+            largest = np.abs(values - survey.mean[at]).max() / survey.unit[at]
+            doubts += [DOMINATED] * bool(largest**2 > LARGEST_SHARE * len(values))
+        elif response.estimator == "series":
+            rarer = int(min(values.sum(), len(values) - values.sum()))
+            doubts += [f"it rests on only {rarer} of the draws"] * (rarer < FEWEST_EVENTS)
+        normalised = self.block.perturbed != "declared density"
+        return Finding(response, solve(response, at), doubts, normalised)
 
     @cached_property
     def _terms(self) -> int:

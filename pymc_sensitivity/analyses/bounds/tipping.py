@@ -89,9 +89,9 @@ def tipping_point(
 
     Examples
     --------
-    >>> helps = {"helps": model["mu"][0] > model["mu"][1]}
-    >>> result = pms.tipping_point(idata, 0.95, quantities=helps, model=model)
-    >>> str(result["outcome"].sel(prior="mu[0]").item())
+    >>> most = {"most are cured": model["g1"] > 0.5}
+    >>> result = pms.tipping_point(idata, 0.5, quantities=most, model=model)
+    >>> result["outcome"].sel(prior="mu[0]").item()
     'tips'
     """
     if change not in get_args(Change):
@@ -163,6 +163,10 @@ def _thresholds(survey: Survey, threshold: float | Mapping[str, float]) -> Float
         limits = (0, 1) if kind == "probability" else (-np.inf, np.inf)
         given.append(rows.between(f"The threshold of {element.label!r}", own, *limits))
     return np.array(given)
+
+
+def _error(mcse: float) -> str:
+    return f" ± {float(f'{mcse:.1g}'):g}" if np.isfinite(mcse) else ""
 
 
 @dataclass(frozen=True)
@@ -237,9 +241,8 @@ class _Search:
                 "equivalent_shift": value,
                 "equivalent_shift_mcse": mcse,
             }
-            words = (
-                f"has a distance of {distance:.2g}, like moving a normal prior by {value:.2g} sd"
-            )
+            size = f"{distance:.3g}{_error(row['distance_mcse'])}"
+            words = f"has a distance of {size}, like moving a normal prior by {value:.2g} sd"
             return row | rows.changed_prior(response, extreme), words
         contaminants = Contaminants.of(response, self.change == "unimodal")
         row = {"epsilon": min(value, 1), "epsilon_mcse": mcse, "mode": contaminants.mode}
@@ -249,7 +252,7 @@ class _Search:
             place = "evenly from {:.3g} to {:.3g}".format(
                 *sorted([row["mode"], row["contaminant"]])
             )
-        return row, f"puts {100 * row['epsilon']:.3g}% of it {place}"
+        return row, f"puts {100 * row['epsilon']:.3g}{_error(100 * mcse)}% of it {place}"
 
     def _not_found(
         self, response: Response, level: float, prior: str, crossing: str
