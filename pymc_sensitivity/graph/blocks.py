@@ -87,8 +87,6 @@ class PriorBlock:
     positions: Ints | None = None
     #: Whole row labels, where the elements are not elements of the variable itself.
     labels: tuple[str, ...] | None = None
-    #: How many prior draws the marginal was estimated from, where it is not exact.
-    simulated_draws: int | None = None
     #: The simulated marginal again, with each of several equal groups of prior draws left out.
     replicates: tuple[Marginal, ...] = ()
     #: Beyond this absolute score a simulated marginal is extrapolated, not estimated.

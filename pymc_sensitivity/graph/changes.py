@@ -17,7 +17,13 @@ from pymc_sensitivity.graph.priors import Priors
 from pymc_sensitivity.graph.rules.describe import describe
 from pymc_sensitivity.graph.rules.dispatch import distribution_of, support_axes
 from pymc_sensitivity.graph.rules.standardise import Subject
-from pymc_sensitivity.graph.walk import as_plain, has_dims, is_random, placeholder, rebuild, sources
+from pymc_sensitivity.graph.walk import (
+    has_dims,
+    is_random,
+    rebuild,
+    sources,
+    stand_ins,
+)
 from pymc_sensitivity.results.selection import match_names
 
 Alternative = Mapping[str, Any]
@@ -172,8 +178,8 @@ def is_discrete(dist: Variable) -> bool:
 def log_density(subject: Subject, value: TensorVariable) -> TensorVariable:
     """A subject's log-density at a value, as an expression of the model's own variables."""
     parents = parents_of(subject.dist, set(subject.scope.variables))
-    stand_ins = {parent: placeholder(parent) for parent in parents}
-    [dist] = rebuild([subject.dist], {old: new for old, (_, new) in stand_ins.items()})
+    cut, restore = stand_ins(parents)
+    [dist] = rebuild([subject.dist], cut)
     at = value.type()
     try:
         term = pm.logp(dist, at, warn_rvs=False)
@@ -181,5 +187,4 @@ def log_density(subject: Subject, value: TensorVariable) -> TensorVariable:
         raise SensitivityError(
             f"PyMC cannot give the density of {subject.name!r} under {subject.family}: {error}"
         ) from error
-    restore = {plain: as_plain(old) for old, (plain, _) in stand_ins.items()}
     return rebuild([term], {at: value, **restore})[0]  # type: ignore[return-value]

@@ -12,7 +12,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.graph.evaluate import constant_value
-from pymc_sensitivity.graph.walk import is_random, op_name, scalar_constant, sources
+from pymc_sensitivity.graph.walk import core_name, is_random, op_name, scalar_constant, sources
 
 # By operation, where PyMC's `logp` does not name the parameters as its `dist` does.
 # None marks one that no user gives, or that is a size.
@@ -170,7 +170,7 @@ def _as_written(kind: str, name: str, param: Variable) -> tuple[str, Variable]:
     if made_by == "Sigmoid" and name == "p" and kind != "NegBinomialRV":
         return "logit_p", inputs[0]
     if name in ("cov", "scale") and made_by == "Blockwise":
-        core = type(param.owner.op.core_op).__name__
+        core = core_name(param)
         if core == "MatrixInverse":
             return "tau", inputs[0]
         if core == "Dot" and inputs[1].owner and inputs[1].owner.inputs[0] is inputs[0]:

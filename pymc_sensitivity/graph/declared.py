@@ -105,13 +105,18 @@ def transform_range(transform: Any, dist: TensorVariable) -> tuple[Floats, Float
     return None if lower is None or upper is None else (lower, upper)
 
 
+def is_ordered(transform: Any) -> bool:
+    """Whether a transform, or any in a chain of them, keeps the elements in order."""
+    chain = getattr(transform, "transform_list", [transform])
+    return any(type(part).__name__ == "Ordered" for part in chain)
+
+
 def narrowing(transform: Any, dist: TensorVariable, support: Any) -> str:
     """How a transform cuts down a distribution's support; empty if it does not.
 
     `support` gives the edges of that support, or None where they are not fixed.
     """
-    chain = getattr(transform, "transform_list", [transform])
-    if any(type(part).__name__ == "Ordered" for part in chain):
+    if is_ordered(transform):
         return "an ordered transform"
     if transform is None or _is_default(transform, dist):
         return ""

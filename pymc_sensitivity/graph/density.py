@@ -11,7 +11,13 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.graph.stabilize import stabilize
-from pymc_sensitivity.graph.walk import as_plain, is_random, lower_dims, placeholder, rebuild
+from pymc_sensitivity.graph.walk import (
+    as_plain,
+    is_random,
+    lower_dims,
+    rebuild,
+    stand_ins,
+)
 
 
 def observed_values(model: pm.Model) -> dict[Variable, Variable]:
@@ -26,8 +32,8 @@ def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, 
     that was declared. Logarithms are already stabilised, so gradients are stable too. `names`
     keeps only some terms, and saves the cost of the rest.
     """
-    stand_ins = {rv: placeholder(rv) for rv in model.free_RVs}
-    values = {rv: stand_in for rv, (_, stand_in) in stand_ins.items()} | observed_values(model)
+    cut, restore = stand_ins(model.free_RVs)
+    values = cut | observed_values(model)
     wanted = [v for v in (*model.basic_RVs, *model.potentials) if names is None or v.name in names]
     terms: dict[Variable, Variable] = {}
     derived: dict[Variable, Variable] | None = None
@@ -40,7 +46,7 @@ def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, 
             derived = derived or _derived_terms(values)
             terms[variable] = derived[variable]
     stable = stabilize(lower_dims([as_plain(term) for term in terms.values()]))
-    own = rebuild(stable, {plain: as_plain(rv) for rv, (plain, _) in stand_ins.items()})
+    own = rebuild(stable, restore)
     return {str(variable.name): term for variable, term in zip(terms, own, strict=True)}
 
 

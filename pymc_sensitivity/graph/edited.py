@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.changes import Change, log_density
-from pymc_sensitivity.graph.declared import narrowing
+from pymc_sensitivity.graph.declared import is_ordered, narrowing
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.overlap import Comparison, is_flat
 from pymc_sensitivity.graph.rules.dispatch import support_axes, support_of
@@ -172,8 +172,7 @@ def _default(dist: Any) -> Any:
 
 def _kept(transform: Any, dist: Any) -> Any:
     """The user's narrowing transform, for a new distribution."""
-    chain = getattr(transform, "transform_list", [transform])
-    if not any(type(part).__name__ == "Ordered" for part in chain):
+    if not is_ordered(transform):
         return transform
     default = _default(dist)
     ordered = pm.distributions.transforms.ordered

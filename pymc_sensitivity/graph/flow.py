@@ -7,7 +7,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 
-from pymc_sensitivity.graph.walk import has_dims, is_random
+from pymc_sensitivity.graph.walk import core_name, has_dims, is_random
 
 #: Operations that only rearrange their first input.
 VIEWS = frozenset(
@@ -27,10 +27,7 @@ _SHAPES = ("Shape", "Shape_i")
 
 def kind(node: Apply | None) -> str:
     """The name of a node's operation, whether or not it is applied element by element."""
-    if node is None:
-        return ""
-    op = getattr(node.op, "core_op", node.op)
-    return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
+    return "" if node is None else core_name(node.outputs[0])
 
 
 def distribution_inputs(variable: Variable, variables: Collection[Variable]) -> Iterator[Variable]:

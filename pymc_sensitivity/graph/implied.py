@@ -89,7 +89,6 @@ def implied_block(
         "implied marginal",
         Noise(len(positions), marginal, partial(_values, name, positions)),
         positions=positions,
-        simulated_draws=n_draws,
         replicates=replicates,
         simulated_reach=float(-ndtri(TAIL)),
         note=f"the implied prior is estimated from {n_draws:,} prior draws",

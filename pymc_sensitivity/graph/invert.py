@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
 from pymc_sensitivity.graph.evaluate import constant_value
-from pymc_sensitivity.graph.walk import as_plain, detach, op_name, rebuild, sources
+from pymc_sensitivity.graph.walk import as_plain, core_name, detach, op_name, rebuild, sources
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "Exp": pt.log,
@@ -79,8 +79,7 @@ def _undo(node: Apply, at: int, y: Any) -> Any:
         axis = node.op.axis or 0
         first = y[(slice(None),) * axis + (slice(1),)]
         return pt.concatenate([first, pt.diff(y, axis=axis)], axis=axis)
-    is_product = type(getattr(node.op, "core_op", node.op)).__name__ == "Dot"
-    if is_product and y.ndim == 2 and _is_factor(others[0]):
+    if core_name(node.outputs[0]) == "Dot" and y.ndim == 2 and _is_factor(others[0]):
         return pt.linalg.solve(others[0], y) if at else pt.linalg.solve(others[0].T, y.T).T
     return None
 
@@ -92,5 +91,4 @@ def _is_factor(matrix: Variable) -> bool:
     if matrix.owner is None:
         return False
     marked = getattr(matrix.tag, "lower_triangular", False)
-    core = type(getattr(matrix.owner.op, "core_op", matrix.owner.op)).__name__
-    return bool(marked) or core in ("Cholesky", "AdvancedIncSubtensor")
+    return bool(marked) or core_name(matrix) in ("Cholesky", "AdvancedIncSubtensor")

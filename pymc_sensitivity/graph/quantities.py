@@ -14,8 +14,10 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.derived import Axes, Source, derived_source, named_source
+from pymc_sensitivity.graph.declared import is_imputed
+from pymc_sensitivity.graph.derived import Source, derived_source, named_source
 from pymc_sensitivity.graph.fit import Fit
+from pymc_sensitivity.graph.positions import flat_positions
 from pymc_sensitivity.graph.walk import sources
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.results.selection import (
@@ -23,7 +25,6 @@ from pymc_sensitivity.results.selection import (
     Element,
     FilterVars,
     Names,
-    coordinate_text,
     elements_of,
     match_names,
 )
@@ -119,8 +120,8 @@ def select_quantities(
     )
     named = [named_source(fit, name) for name in names]
     _refuse_unknown_dims(fit, coords, [*named, *extra])
-    chosen = [(source, _positions(source.axes, coords)) for source in named]
-    own = [(source, _positions(source.axes, coords)) for source in extra]
+    chosen = [(source, flat_positions(source.axes, coords)) for source in named]
+    own = [(source, flat_positions(source.axes, coords)) for source in extra]
     left_out: dict[str, str] = {}
     if by_default:
         room = MOST_PAIRS // max(n_priors, 1) - sum(len(flat) for _, flat in own)
@@ -145,7 +146,7 @@ def select_quantities(
 
 def select_elements(fit: Fit, name: str, coords: Coords) -> Ints:
     """The flat positions of the elements that `coords` picks. Other dimensions are ignored."""
-    return _positions(fit.axes(name), coords) if coords else np.arange(prod(fit.shape(name)))
+    return flat_positions(fit.axes(name), coords) if coords else np.arange(prod(fit.shape(name)))
 
 
 def _derived(fit: Fit, quantities: Mapping[str, Any] | None) -> list[Source]:
@@ -240,12 +241,8 @@ def _varying(fit: Fit, source: Source, flat: Ints, left_out: dict[str, str]) -> 
 
 def _imputed(model: pm.Model) -> set[str]:
     """The names of imputed values, and of the data that they complete."""
-    observed = {rv.name for rv in model.observed_RVs}
-    stems = [rv.name.removesuffix("_unobserved") for rv in model.free_RVs]
-    stems = [
-        s for s in stems if f"{s}_observed" in observed and f"{s}_unobserved" in model.named_vars
-    ]
-    return {name for stem in stems for name in (stem, f"{stem}_unobserved")}
+    names = {str(rv.name) for rv in model.free_RVs if is_imputed(model, rv)}
+    return names | {name.removesuffix("_unobserved") for name in names}
 
 
 def _random_effects(model: pm.Model) -> set[Variable]:
@@ -282,49 +279,6 @@ def _refuse_unknown_dims(fit: Fit, coords: Coords, chosen: list[Source]) -> None
     dims = [dim for source in chosen for dim, _ in source.axes]
     known = dict.fromkeys([*dims, *map(str, fit.posterior.dims), *fit.model.coords])
     match_names(list(coords), [d for d in known if d not in ("chain", "draw")], argument="coords")
-
-
-def _positions(axes: Axes, coords: Coords) -> Ints:
-    flat = np.zeros((), int)
-    for dim, labels in axes:
-        along = _along(dim, labels, coords[dim]) if coords and dim in coords else None
-        flat = np.add.outer(flat * len(labels), np.arange(len(labels)) if along is None else along)
-    return flat.ravel()
-
-
-def _along(dim: str, labels: pd.Index, wanted: Any) -> Ints:
-    """The positions that xarray's `sel` picks; a label may also be given as it is printed."""
-    if labels.inferred_type in ("date", "datetime"):
-        labels = pd.DatetimeIndex(labels)
-    places = pd.Series(np.arange(len(labels)), labels)
-    if isinstance(wanted, slice):
-        try:
-            found = places.loc[wanted].to_numpy()
-        except (KeyError, TypeError) as error:
-            raise SensitivityError(f"coords[{dim!r}]: {wanted} does not fit: {error}.") from error
-    else:
-        items: Any
-        single = np.ndim(wanted) == 0 or (isinstance(wanted, tuple) and wanted in labels)
-        items = (
-            [np.asarray(wanted)[()] if hasattr(wanted, "dims") else wanted] if single else wanted
-        )
-        items = np.asarray(items) if hasattr(items, "dims") else items
-        if len(items) == len(labels) and np.asarray(items).dtype == bool != labels.dtype:
-            found = np.flatnonzero(items)
-        else:
-            found = np.array([at for item in items for at in _locate(dim, places, item)], int)
-    if not len(found):
-        raise SensitivityError(f"coords[{dim!r}]={wanted!r} selects nothing.")
-    return np.asarray(pd.unique(found))
-
-
-def _locate(dim: str, places: pd.Series, label: Any) -> Ints:
-    try:
-        return np.atleast_1d(places.to_numpy()[places.index.get_loc(label)])
-    except (KeyError, TypeError, pd.errors.InvalidIndexError):
-        texts = [coordinate_text(value) for value in places.index]
-        [text, *_] = match_names([coordinate_text(label)], texts, argument=f"coords[{dim!r}]")
-        return np.flatnonzero(np.array(texts) == text)
 
 
 def _refuse_size(fit: Fit, chosen: Chosen) -> None:

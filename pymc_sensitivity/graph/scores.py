@@ -15,6 +15,7 @@ from pytensor.graph.utils import MethodNotDefined
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.constants import Site, find_sites, support_edges
+from pymc_sensitivity.graph.declared import is_imputed
 from pymc_sensitivity.graph.density import log_terms, observed_values
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.fit import Fit
@@ -28,6 +29,7 @@ from pymc_sensitivity.graph.walk import (
     rebuild,
     scalar_constant,
     sources,
+    stand_ins,
 )
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.selection import Element, elements_of
@@ -73,13 +75,10 @@ class Differentiator:
 
     def __init__(self, fit: Fit):
         self.fit, self.model = fit, fit.model
-        pairs = {rv: placeholder(rv) for rv in self.model.free_RVs}
         # Gradients would run through a random variable into its parents, so all are cut off.
-        self.cut = {rv: stand_in for rv, (_, stand_in) in pairs.items()} | observed_values(
-            self.model
-        )
-        self.values = {rv.name: plain for rv, (plain, _) in pairs.items()}
-        self.restore = {plain: as_plain(rv) for rv, (plain, _) in pairs.items()}
+        cut, self.restore = stand_ins(self.model.free_RVs)
+        self.cut = cut | observed_values(self.model)
+        self.values = {rv.name: plain for rv, plain in zip(cut, self.restore, strict=True)}
         self.not_assessed: dict[str, str] = {}
         self.dists: dict[str, Variable] = {}
         for rv in self.model.free_RVs:
@@ -90,7 +89,7 @@ class Differentiator:
     def _find(self) -> Iterator[Hyperparameter]:
         data: dict[Variable, Site] = {}
         for name, dist in self.dists.items():
-            if name.endswith("_unobserved"):
+            if is_imputed(self.model, self.model.named_vars[name]):
                 continue
             found = list(find_sites(dist)) if is_random(dist) else []
             if not found and self.restore.keys().isdisjoint(ancestors([dist])):

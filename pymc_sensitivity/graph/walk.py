@@ -23,6 +23,12 @@ def op_name(variable: Variable) -> str:
     return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
 
 
+def core_name(variable: Variable) -> str:
+    """The class name of the operation that made a variable, seen through any batching."""
+    core = getattr(variable.owner and variable.owner.op, "core_op", None)
+    return op_name(variable) if core is None else type(core).__name__
+
+
 def scalar_constant(x: Variable) -> float | None:
     """The number that a variable plainly holds throughout, if it does."""
     while (name := op_name(x)) in ("DimShuffle", "Cast", "Second", "Alloc"):
@@ -92,6 +98,15 @@ def placeholder(variable: Variable) -> tuple[Any, Any]:
 
     plain = as_plain(variable).type(name=variable.name)
     return plain, xtensor_from_tensor(plain, dims=variable.type.dims)
+
+
+def stand_ins(
+    variables: Iterable[Variable],
+) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
+    """Replacements that cut a graph at some variables, and those that join it to them again."""
+    pairs = {variable: placeholder(variable) for variable in variables}
+    cut = {variable: stand_in for variable, (_, stand_in) in pairs.items()}
+    return cut, {plain: as_plain(variable) for variable, (plain, _) in pairs.items()}
 
 
 def detach(

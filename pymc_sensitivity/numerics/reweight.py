@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -10,7 +10,6 @@ from scipy.special import ndtr, ndtri
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.batches import Batches
 from pymc_sensitivity.numerics.marginal import normal_logpdf
-from pymc_sensitivity.numerics.weights import smooth
 
 INTERVAL = (0.025, 0.975)
 # The weighted CDF is found at these nominal probabilities, by one matrix product for all weights.
@@ -91,23 +90,6 @@ class Targets:
     @property
     def upper(self) -> Floats:
         return self.quantiles[:, -1]
-
-
-class Shifts(NamedTuple):
-    """What each set of weights does to each quantity, in the quantity's units."""
-
-    #: (weights, quantity, statistic)
-    shift: Floats
-    mcse: Floats
-    #: (weights,)
-    trusted: Bools
-    pareto_k: Floats
-
-
-def reweighted_shifts(log_weights: Floats, targets: Targets) -> Shifts:
-    """Shifts under (set, draw) log weights, Pareto-smoothed wherever they are uneven."""
-    weights = smooth(log_weights)
-    return Shifts(*shifts_under(weights.values, targets), weights.trusted, weights.pareto_k)
 
 
 def shifts_under(weights: Floats, targets: Targets) -> tuple[Floats, Floats]:

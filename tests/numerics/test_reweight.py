@@ -1,12 +1,21 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import signal
 
 from pymc_sensitivity.numerics.batches import Batches
-from pymc_sensitivity.numerics.reweight import Targets, reweighted_shifts
+from pymc_sensitivity.numerics.reweight import Targets, shifts_under
+from pymc_sensitivity.numerics.weights import smooth
 
 pytestmark = pytest.mark.filterwarnings("error")
 BATCHES = Batches.of(4, 1000)
+
+
+def reweighted_shifts(log_weights, targets):
+    weights = smooth(log_weights)
+    shift, mcse = shifts_under(weights.values, targets)
+    return SimpleNamespace(shift=shift, mcse=mcse, **weights._asdict())
 
 
 def shifts(log_weights, x):

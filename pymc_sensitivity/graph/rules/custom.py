@@ -17,7 +17,7 @@ from pymc_sensitivity.graph.evaluate import compile_over_draws
 from pymc_sensitivity.graph.rules.continuous import IMPROPER
 from pymc_sensitivity.graph.rules.law import Declined, Law, Opaque
 from pymc_sensitivity.graph.rules.standardise import Subject
-from pymc_sensitivity.graph.walk import as_plain, placeholder, rebuild, sources
+from pymc_sensitivity.graph.walk import as_plain, rebuild, sources, stand_ins
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.numerics.marginal import Marginal
 from pymc_sensitivity.numerics.marginals.discrete import Tabulated
@@ -114,15 +114,15 @@ def _log_cdf(dist: TensorVariable, value: TensorVariable, warn_rvs: bool) -> Any
 
 def _term(subject: Subject, derive: Callable[..., Any]) -> _Term | None:
     """`pm.logp` or `pm.logcdf` at given parents, if PyMC can derive it."""
-    stand_ins = {variable: placeholder(variable) for variable in subject.scope.variables}
-    (dist,) = rebuild([subject.dist], {old: new for old, (_, new) in stand_ins.items()})
+    cut, restore = stand_ins(subject.scope.variables)
+    (dist,) = rebuild([subject.dist], cut)
     value = pt.tensor(shape=subject.shape, dtype=subject.dist.dtype)
     try:
         graph = derive(dist, value, warn_rvs=False)
     except (NotImplementedError, RuntimeError, TypeError):
         return None
     # The user's function may also reach the model's variables through its closure.
-    (graph,) = rebuild([graph], {plain: as_plain(old) for old, (plain, _) in stand_ins.items()})
+    (graph,) = rebuild([graph], restore)
     return _Term(value, graph)
 
 

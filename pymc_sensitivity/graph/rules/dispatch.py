@@ -38,9 +38,9 @@ from pymc_sensitivity.graph.walk import (
     is_random,
     lower_dims,
     op_name,
-    placeholder,
     rebuild,
     sources,
+    stand_ins,
 )
 from pymc_sensitivity.numerics.arrays import Floats
 
@@ -85,9 +85,8 @@ def distribution_of(variable: Variable, variables: set[Variable]) -> Any:
     copy = variable.owner.clone().outputs[variable.index]  # type: ignore[index]
     if not has_dims(variable):
         return copy
-    pairs = {parent: placeholder(parent) for parent in parents_of(variable, variables)}
-    cut = rebuild([as_plain(copy)], {old: new for old, (_, new) in pairs.items()}, _inline)
-    return rebuild(lower_dims(cut), {new: as_plain(old) for old, (new, _) in pairs.items()})[0]
+    cut, restore = stand_ins(parents_of(variable, variables))
+    return rebuild(lower_dims(rebuild([as_plain(copy)], cut, _inline)), restore)[0]
 
 
 def _inline(node: Apply) -> list[Variable] | None:
