@@ -7,6 +7,8 @@ import pandas as pd
 from pymc_sensitivity.graph.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.graph.fit import resolve_model
 from pymc_sensitivity.graph.priors import Priors
+from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.table import WordyTable
 
 _COLUMNS = ("family", "assessed", "perturbed", "elements", "pooled", "random_effect", "learns")
 
@@ -44,7 +46,7 @@ def find_priors(model: Any = None) -> pd.DataFrame:
     priors = Priors(resolve_model(model))
     rows = [_row(priors.subject(name).family, priors.blocks(name)) for name in priors.free]
     index = pd.Index(list(priors.free), name="variable")
-    return pd.DataFrame(rows, index=index, columns=[*_COLUMNS, "note", "reason"])
+    return WordyTable(rows, index=index, columns=[*_COLUMNS, "note", "reason"])
 
 
 def _row(family: str, parts: list[PriorBlock | NotAssessed]) -> tuple[Any, ...]:
@@ -63,6 +65,6 @@ def _row(family: str, parts: list[PriorBlock | NotAssessed]) -> tuple[Any, ...]:
         bool(pools),
         any(block.random_effect for block in blocks),
         " and ".join(name for name, is_learned in learned.items() if is_learned),
-        "; ".join(dict.fromkeys(phrase for note in notes for phrase in note.split("; ") if phrase)),
+        joined(*(phrase for note in notes for phrase in note.split("; "))),
         "; ".join(part.reason for part in parts if isinstance(part, NotAssessed)),
     )

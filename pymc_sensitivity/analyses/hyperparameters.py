@@ -4,20 +4,24 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from json import dumps
-from math import prod
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.analyses.refit import why_unmixed
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
 from pymc_sensitivity.graph.scores import MOST_ELEMENTS, Differentiator, Hyperparameter, Scores
 from pymc_sensitivity.numerics.arrays import Floats
-from pymc_sensitivity.numerics.batches import Batches, jackknife_error, leave_one_out
-from pymc_sensitivity.numerics.mixing import batches_for, mixing_doubts
-from pymc_sensitivity.numerics.spread import Spread
+from pymc_sensitivity.numerics.batches import (
+    jackknife_error,
+    leave_one_out,
+    refuse_few_draws,
+)
+from pymc_sensitivity.numerics.mixing import batches_for
+from pymc_sensitivity.results.reasons import joined_by_element
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, match_names
 from pymc_sensitivity.results.trace import stamp
 
@@ -64,6 +68,7 @@ def hyperparameter_sensitivity(
     >>> result["derivative"].sel(hyperparameter="mu.sigma", quantity="mu")
     """
     fit = bind(idata, model)
+    refuse_few_draws(fit.n_rows)
     differentiator = Differentiator(fit)
     chosen = _choose(differentiator, prior_var_names)
     n_rows = sum(hyper.value.size for hyper in chosen)
@@ -141,13 +146,9 @@ class _Estimator:
         values = np.where(self.finite, selected.values, 0)
         self.centred = values - values.mean(axis=0)
         self.batches = batches_for(values, fit.n_chains)
-        self.doubts = np.array(self._mixing(values), object)
+        self.doubts = np.array(why_unmixed(values, fit.n_chains), object)
         self.doubts[np.ptp(values, axis=0) == 0] = "the quantity is constant in the draws"
         self.doubts[~self.finite] = "the quantity is not finite in every draw"
-
-    def _mixing(self, values: Floats) -> list[str]:
-        batches = Batches.of(self.fit.n_chains, self.fit.n_draws)
-        return mixing_doubts(values, Spread.of(values, batches), self.fit.n_chains)
 
     def rows(self, hyper: Hyperparameter, scores: Scores) -> _Rows:
         finite = np.isfinite(scores.inside).all(axis=0)
@@ -161,10 +162,10 @@ class _Estimator:
             estimate = estimate + sums.sum(axis=0) / self.fit.n_rows
             replicates = replicates + leave_one_out(sums) / self._counts()
         unknown = "the quantity depends on this hyperparameter in a way that has no derivative here"
-        doubts = [
+        doubts: list[Any] = [
             *self.fit.doubts,
             self.doubts[None],
-            np.array(self._mixing(inside), object)[:, None],
+            np.array(why_unmixed(inside, self.fit.n_chains), object)[:, None],
             np.where(finite, "", "the derivative of the log-density is not finite")[:, None],
             np.where(self._rests_on_one_draw(inside), "a single draw dominates the estimate", ""),
             np.where(np.isnan(estimate) & self.finite, unknown, ""),
@@ -175,7 +176,7 @@ class _Estimator:
             scores,
             np.where(usable, estimate, np.nan),
             np.where(usable, jackknife_error(replicates), np.nan),
-            _joined(doubts, estimate.shape),
+            joined_by_element(*doubts),
         )
 
     def _counts(self) -> Floats:
@@ -241,14 +242,6 @@ class _Estimator:
 
 def _unit(values: Floats) -> Floats:
     return np.asarray(values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny))
-
-
-def _joined(doubts: list[Any], shape: tuple[int, ...]) -> np.ndarray:
-    columns = np.stack([np.broadcast_to(np.asarray(d, object), shape).ravel() for d in doubts], 1)
-    reasons = np.full(prod(shape), "", object)
-    for at in np.flatnonzero((columns != "").any(axis=1)):
-        reasons[at] = "; ".join(dict.fromkeys(filter(None, columns[at])))
-    return reasons.reshape(shape)
 
 
 def _assemble(rows: list[_Rows], selected: Quantities) -> xr.Dataset:

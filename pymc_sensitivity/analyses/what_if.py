@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -18,10 +19,11 @@ from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.overlap import is_flat
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
 from pymc_sensitivity.numerics.arrays import Floats
-from pymc_sensitivity.numerics.batches import jackknife_error, leave_one_out
+from pymc_sensitivity.numerics.batches import jackknife_error, leave_one_out, refuse_few_draws
 from pymc_sensitivity.numerics.mixing import batches_for
 from pymc_sensitivity.numerics.reweight import Targets, shifts_under
 from pymc_sensitivity.numerics.weights import Weights, pareto_k_limit, pareto_smoothed, smooth
+from pymc_sensitivity.results.reasons import joined, joined_by_element
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.results.trace import stamp
 
@@ -90,13 +92,14 @@ def what_if(
     Examples
     --------
     >>> result = pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)
-    >>> result[["shift", "shift_mcse", "reliable"]].to_dataframe()
+    >>> pms.summary(result)
     """
     if refit not in (False, True, "always"):
         raise SensitivityError(f'refit must be True, False or "always", not {refit!r}.')
-    if not isinstance(prob, float) or not 0 < prob < 1:
+    if not isinstance(prob, Real) or not 0 < prob < 1:
         raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
     fit = bind(idata, model)
+    refuse_few_draws(fit.n_rows)
     rivals = reweightings(fit, alternatives)
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, quantities=quantities
@@ -105,7 +108,7 @@ def what_if(
     with np.errstate(all="ignore"):
         targets = Targets.of(chosen.values, batches_for(chosen.values, fit.n_chains), levels)
         # What is wrong with the nominal draws, no refit of the alternative can mend.
-        nominal = _joined(
+        nominal = joined_by_element(
             why_unmixed(chosen.values, fit.n_chains),
             np.where(targets.usable, "", "the quantity is constant or not finite"),
             *fit.doubts,
@@ -114,7 +117,7 @@ def what_if(
     for rival, answer in zip(rivals, answers, strict=True):
         if refit == "always" or (refit and any(answer.reasons[targets.usable])):
             _refit(answer, fit, rival, chosen, targets, levels, sample_kwargs or {})
-        answer.reasons = _joined(answer.reasons, nominal)
+        answer.reasons = joined_by_element(answer.reasons, nominal)
     return stamp(
         _dataset(rivals, answers, chosen, targets),
         fit.posterior,
@@ -122,11 +125,6 @@ def what_if(
         quantities_left_out=chosen.left_out,
         priors={rival.name: _curves(rival) for rival in rivals},
     )
-
-
-def _joined(*phrases: Any) -> NDArray[Any]:
-    columns = np.broadcast_arrays(*(np.asarray(phrase, object) for phrase in phrases))
-    return np.array(["; ".join(filter(None, row)) for row in zip(*columns, strict=True)], object)
 
 
 def _reweighted(fit: Fit, rivals: list[Reweighting], targets: Targets) -> list[_Answer]:
@@ -137,7 +135,7 @@ def _reweighted(fit: Fit, rivals: list[Reweighting], targets: Targets) -> list[_
     answers = []
     for at, rival in enumerate(rivals):
         own = Weights(*(part[at] for part in weights))
-        reasons = _joined(
+        reasons = joined_by_element(
             *rival.doubts,
             _weight_doubts(own, targets),
             f"the weights have {unmixed[at]}" if unmixed[at] and own.trusted else "",
@@ -167,7 +165,7 @@ def _weight_doubts(weights: Weights, targets: Targets) -> NDArray[Any]:
     elif not weights.trusted and weights.pareto_k > limit:
         doubts[:] = f"Pareto k is {weights.pareto_k:.2f}: the draws do not reach this posterior"
     elif not weights.trusted:
-        doubts[:] = f"the weights rest on about {weights.efficiency * n:.0f} draws"
+        doubts[:] = f"the weights rest on about {weights.efficiency * n:.0f} of the {n:,} draws"
     elif weights.pareto_k > _HEAVY and not weights.efficiency > 0.9:
         for at, values in enumerate(targets.standard.T):
             _, pareto_k = pareto_smoothed(weights.values * np.hypot(1, values))
@@ -209,8 +207,10 @@ def _refit(
         values, n_chains, doubts = draws_under(fit, rival, chosen, sample_kwargs)
     except SensitivityError as error:
         failure = f"it could not be refitted: {error}"
-        answer.reasons = _joined(answer.reasons, np.where(answer.reasons != "", failure, ""))
-        [answer.note] = _joined([answer.note], failure)
+        answer.reasons = joined_by_element(
+            answer.reasons, np.where(answer.reasons != "", failure, "")
+        )
+        answer.note = joined(answer.note, failure)
         return
     if all(answer.reasons):  # These rest on the weights, and would now pass as reliable.
         answer.log_bayes_factor = (np.nan, np.nan)
@@ -223,7 +223,7 @@ def _refit(
             statistic_errors(chosen.values, fit.n_chains, levels),
         )
         unmixed = why_unmixed(values, n_chains)
-    answer.reasons = _joined(
+    answer.reasons = joined_by_element(
         np.where(chosen.recomputable, "", "the quantity cannot be recomputed from new draws"),
         [phrase and f"the refit has {phrase}" for phrase in unmixed],
         *(f"in the refit, {doubt}" for doubt in doubts),

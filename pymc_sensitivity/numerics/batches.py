@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.numerics.arrays import Floats, Ints
 
+FEWEST_DRAWS = 40
 MOST_BATCHES = 32
 FEWEST_BATCHES = 8
 # Batches must be long beside the autocorrelation time, or their means understate the error.
@@ -52,6 +54,15 @@ class Batches:
         for batch, rows in enumerate(self.slices):
             np.matmul(left[:, rows], right[rows], out=out[batch])
         return out
+
+
+def refuse_few_draws(count: int) -> None:
+    """Raise if there are too few draws to split into batches."""
+    if count < FEWEST_DRAWS:
+        raise SensitivityError(
+            f"The trace has {count} draws, and no error can be measured with fewer than "
+            f"{FEWEST_DRAWS}. Sample more."
+        )
 
 
 def leave_one_out(sums: Floats) -> Floats:

@@ -32,6 +32,8 @@ _ACTIONS = {
     "skewed right": "skewing the prior right",
 }
 _FARTHEST_QUOTED = 2.0
+# A shift whose Monte Carlo error is above this share of it is quoted as rough.
+_ROUGH = 0.15
 _NAMES = {"lower": "95% interval's lower end", "upper": "95% interval's upper end"}
 
 
@@ -85,7 +87,13 @@ class Diagnoses:
             return f"{change} by roughly {sds:.2g} sd (to first order)"
         after = before + shift
         crossing = ", across zero" if statistic in _NAMES and before * after < 0 else ""
-        return f"{change} from {_told_apart(before, after)} ({sds:.2f} sd){crossing}"
+        start, end = _told_apart(before, after)
+        error = self.stored["edit_shift_mcse"][cell] / self.stored["posterior_sd"][pair[1]]
+        if self.verdicts.code[pair] == SENSITIVE and error > _ROUGH * sds:
+            return (
+                f"{change} from {start} to roughly {end} ({sds:.2f} +/- {error:.2f} sd){crossing}"
+            )
+        return f"{change} from {start} to {end} ({sds:.2f} sd){crossing}"
 
     def _obstacle(self, pair: tuple[int, int], reason: str) -> str:
         sd = self.stored["posterior_sd"][pair[1]]
@@ -110,13 +118,13 @@ class Diagnoses:
         )
 
 
-def _told_apart(before: float, after: float) -> str:
+def _told_apart(before: float, after: float) -> list[str]:
     """Write two numbers with enough digits to show two of their difference."""
     gap, size = abs(after - before), max(abs(before), abs(after))
     if not gap:
-        return f"{before:.3g} to {after:.3g}"
+        return [f"{before:.3g}", f"{after:.3g}"]
     last = math.floor(math.log10(gap)) - 1
     if size < 1e7 and last > -7:
-        return " to ".join(f"{round(value, -last):z.{max(-last, 0)}f}" for value in (before, after))
+        return [f"{round(value, -last):z.{max(-last, 0)}f}" for value in (before, after)]
     digits = math.floor(math.log10(size)) - last + 1
-    return f"{before:.{digits}g} to {after:.{digits}g}"
+    return [f"{before:.{digits}g}", f"{after:.{digits}g}"]

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.diagnosis import Diagnoses
+from pymc_sensitivity.results.further import Kind, Rows, as_dataset, kind_of
+from pymc_sensitivity.results.predictive import select_observations
 from pymc_sensitivity.results.schema import STATISTICS
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
-from pymc_sensitivity.results.table import SummaryTable
+from pymc_sensitivity.results.table import SummaryTable, WordyTable
 from pymc_sensitivity.results.trace import read_result
-from pymc_sensitivity.results.verdict import VERDICTS, Verdicts, judge
+from pymc_sensitivity.results.verdict import THRESHOLDS, VERDICTS, Verdicts, judge
 
 #: The quantity label of a prior that was not assessed.
 EVERY_QUANTITY = "(all)"
@@ -38,7 +40,9 @@ def summary(
     Parameters
     ----------
     idata : InferenceData, DataTree, Dataset or path
-        A trace that has been through `compute_sensitivity`, or its `sensitivity` group.
+        A trace that has been through `compute_sensitivity`, or its `sensitivity` group. Or what
+        `what_if`, `tipping_point` or another further analysis returned, for a table of its main
+        figures, in which unreliable ones are withheld.
     top : int or None, default 20
         How many pairs to show; None for all. Priors that were not assessed are always added.
     var_names, filter_vars, coords : optional
@@ -62,14 +66,15 @@ def summary(
     """
     if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 0):
         raise SensitivityError(f"top must be a number of rows, or None for all, not {top!r}.")
-    group = select(
-        read_result(idata),
-        var_names=var_names,
-        filter_vars=filter_vars,
-        coords=coords,
-        prior_var_names=prior_var_names,
-        prior_coords=prior_coords,
-    )
+    selection: dict[str, Any] = {
+        "var_names": var_names,
+        "filter_vars": filter_vars,
+        "coords": coords,
+    }
+    priors: dict[str, Any] = {"prior_var_names": prior_var_names, "prior_coords": prior_coords}
+    if kind := kind_of(idata):
+        return _further_table(kind, as_dataset(idata), top, selection, priors)
+    group = select(read_result(idata), **selection, **priors)
     verdicts = judge(group)
     single = group["role"].values == "random effect"
     pairs = _ranked(group, verdicts, np.flatnonzero(~single))[:, :top]
@@ -78,6 +83,34 @@ def summary(
     table = _table(group, verdicts, *pairs)
     table.notes = _notes(group, verdicts.code[~single], pairs.shape[1])
     return table
+
+
+def _further_table(
+    kind: Kind,
+    result: xr.Dataset,
+    top: int | None,
+    selection: dict[str, Any],
+    priors: dict[str, Any],
+) -> WordyTable:
+    if "prior" not in kind.dims and any(value is not None for value in priors.values()):
+        raise SensitivityError(f"The result of {kind.call} has no rows of priors to select.")
+    if "observation" in kind.dims:
+        result = select_observations(result, **selection)
+    else:
+        result = select(result, **selection, **priors)
+    rows = Rows(kind, result, top)
+    names = [*kind.dims, *(name for name in kind.columns if name in result), "reliable", "reason"]
+    table = WordyTable({name: rows[name] for name in names}).set_index(list(kind.dims))
+    skipped = json.loads(result.attrs.get("not_assessed", "{}"))
+    table.notes = (
+        *filter(None, [_showing(len(rows), rows.total, "rows")]),
+        *(f"Not assessed: {name} ({why})." for name, why in skipped.items()),
+    )
+    return table
+
+
+def _showing(n_shown: int, total: int, unit: str) -> str:
+    return f"Showing {n_shown:,} of {total:,} {unit}; top=None gives all." * (n_shown < total)
 
 
 def _ranked(group: xr.Dataset, verdicts: Verdicts, rows: NDArray[Any]) -> NDArray[Any]:
@@ -154,12 +187,17 @@ def _index(labels: list[list[str]]) -> pd.MultiIndex:
 def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, ...]:
     counts = np.bincount(codes.ravel(), minlength=len(VERDICTS))
     tally = ", ".join(f"{n:,} {name}" for name, n in zip(VERDICTS, counts, strict=True) if n)
-    notes = [f"Verdicts: {tally or 'none'}."]
-    if n_shown < group["norm"].size:
-        notes[0] += f" Showing {n_shown:,} of {group['norm'].size:,} pairs; top=None gives all."
+    singles = group["norm"].size - codes.size
+    counted = [
+        f"Verdicts: {tally or 'none'}.",
+        f"Single random effects make {singles:,} more pairs, judged by family." * (singles > 0),
+        _showing(n_shown, group["norm"].size, "pairs"),
+    ]
+    notes = [" ".join(filter(None, counted))]
     notes.append(
         "shift_sds: the largest move under an ordinary edit of the prior, in posterior sds. "
-        "Sensitive means 0.3 for the mean or sd, or 0.5 for an end of the 95% interval."
+        f"Sensitive means {THRESHOLDS['mean']} for the mean or sd, or {THRESHOLDS['lower']} for an "
+        "end of the 95% interval."
     )
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")

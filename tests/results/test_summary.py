@@ -171,3 +171,16 @@ def test_display_keeps_whole_diagnoses_and_treats_names_as_text():
 def test_pymc_is_not_imported():
     code = "import sys, pymc_sensitivity as p; p.summary; sys.exit('pytensor' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_an_imprecise_shift_is_quoted_with_its_error():
+    group = stored({"tau": "scalar"})
+    move(group, "tau", 2, "upper", error=0.5)
+    assert diagnosis(group).endswith("from 5.0 to roughly 9.0 (2.00 +/- 0.50 sd)")
+
+
+def test_the_tally_accounts_for_every_pair():
+    roles = {"u": "pooled random effect", "u[0]": "random effect", "u[1]": "random effect"}
+    tally = pms.summary(stored(roles), top=1).notes[0]
+    assert tally.startswith("Verdicts: 1 robust. Single random effects make 2 more pairs")
+    assert "1 of 3 pairs" in tally

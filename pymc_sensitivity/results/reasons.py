@@ -1,0 +1,20 @@
+"""Joining the phrases that say why an estimate cannot be trusted."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def joined(*phrases: str) -> str:
+    """Each distinct phrase once, in order. Empty if all are."""
+    return "; ".join(dict.fromkeys(filter(None, phrases)))
+
+
+def joined_by_element(*phrases: ArrayLike) -> NDArray[Any]:
+    """`joined` for each element of phrases that broadcast together."""
+    stacked = np.stack(np.broadcast_arrays(*(np.asarray(own, object) for own in phrases)), axis=-1)
+    reasons = np.full(stacked.shape[:-1], "", object)
+    doubted = (stacked != "").any(axis=-1)
+    reasons[doubted] = [joined(*own) for own in stacked[doubted]]
+    return reasons
