@@ -153,7 +153,7 @@ class Coordinates:
             if np.array_equal(flat, self.draws[rows, entry.slot]):
                 arguments.append(drawn)
             else:
-                # Further out the prior has next to no mass, and quantiles are slow to solve for.
+                # Further out the prior has next to no mass, and quantiles are slow to find.
                 near = np.clip(flat, -FARTHEST_SCORE, FARTHEST_SCORE)
                 moved = flat if entry.marginal is None else entry.marginal.value(near)
                 arguments.append(moved.reshape(drawn.shape))

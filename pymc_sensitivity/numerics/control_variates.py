@@ -95,8 +95,10 @@ class ControlVariates:
             features[first] * (gradient @ direction) + slope[first] * (direction * sd)[coordinate]
         ).T
         new = own - own.mean(axis=0)
+        # Where the posterior is normal, little but rounding error is new.
+        ridge = 1e-6 * (new**2).sum(axis=0).max()
         new -= self.centred @ (self.regress @ new)
-        return self.averages - _predictions(self.averages @ own, new, self.batches)
+        return self.averages - _predictions(self.averages @ own, new, self.batches, ridge)
 
     def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
         """(batch, term, column) from (term, draw) features and their slopes along coordinates.
@@ -137,7 +139,7 @@ def _inverse(gram: Floats) -> Floats:
     return np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
 
 
-def _predictions(means: Floats, centred: Floats, batches: Batches) -> Floats:
+def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float = 0) -> Floats:
     """(batch, draw) weights that predict a function's error in each batch from the terms' means.
 
     Each regression leaves its own batch out. Otherwise it has a bias that no error bar shows.
@@ -146,7 +148,7 @@ def _predictions(means: Floats, centred: Floats, batches: Batches) -> Floats:
     centres = leave_one_out(batches.sums(centred)) / others
     grams = leave_one_out(batches.product_sums(centred.T, centred))
     grams -= others[..., None] * centres[:, None] * centres[..., None]
-    solved = (_inverse(grams) @ means[..., None])[..., 0]
+    solved = (_inverse(grams + ridge * np.eye(centred.shape[1])) @ means[..., None])[..., 0]
     weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
     for batch, rows in enumerate(batches.slices):
         weights[batch, rows] = 0

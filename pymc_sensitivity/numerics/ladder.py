@@ -128,12 +128,13 @@ def _hermite_functions(cells: Cells, spread: Spread) -> Floats:
 def _nested_bases(
     cells: Cells, spread: Spread, correction: Correction | None
 ) -> tuple[list[Floats], list[Floats]]:
-    """Mutually orthonormal blocks: those always used, and the rungs."""
+    """Blocks B whose B Bᵀ project on orthogonal subspaces: those always used, and the rungs."""
     root_mass = np.sqrt(cells.mass)[:, None]
     hermite = _hermite_functions(cells, spread)
-    # A constraint's own functions have jumps and long tails, and their coefficients can be huge.
-    base = [] if correction is None else [np.hstack([correction.directions, correction.summaries])]
-    base += [root_mass, *(hermite[:, terms] for terms in PAIRS)]
+    # A constraint's own functions have jumps and long tails, which no smooth basis would span.
+    # They come after the Hermite functions: before them, each pair would be nearly dependent.
+    own = [] if correction is None else [correction.directions, correction.summaries]
+    base = [*(hermite[:, terms] for terms in PAIRS), np.hstack([root_mass, *own])]
     inner = cells.inner_edges
     clamped = np.clip(cells.middles, inner[0], inner[-1])
     rungs = [
@@ -150,11 +151,14 @@ def _nested_bases(
         new -= done @ (done.T @ new)
         sizes, axes = np.linalg.eigh(new.T @ new)
         kept = sizes > 1e-6
-        new = new @ (axes[:, kept] / np.sqrt(sizes[kept]))
+        # Turning back to the functions' own axes keeps rounding error from choosing among them.
+        new = new @ (axes[:, kept] / np.sqrt(sizes[kept]) @ axes[:, kept].T)
         # Scaling up a small remainder scales up its rounding error, block after block.
         blocks.append(new - done @ (done.T @ new))
         done = np.hstack([done, blocks[-1]])
-    return blocks[: len(base)], blocks[len(base) :]
+    *pairs, extra = blocks[: len(base)]
+    # The last pair stays last, since it tells whether to climb.
+    return [*pairs[:-1], extra, pairs[-1]], blocks[len(base) :]
 
 
 def _interpolation(cells: Cells, points: Floats) -> Floats:

@@ -120,10 +120,12 @@ def lattice_estimates(
     missed = np.maximum(steps.value, 0)
     energy = replace(energy, value=energy.value + missed / 3)
     # A norm that is lost in noise has less of it on fewer cells.
-    box_mass = cells.mass[inner].reshape(CURVE_POINTS, -1).sum(axis=1, keepdims=True)
-    box_means = means.reshape(len(means), CURVE_POINTS, -1, means.shape[2]).sum(axis=2)
-    clear = energy.exceeds(0, errors=4) | (correction is not None)
-    energy = energy.where(clear) + Energy.of(box_means / np.sqrt(box_mass)).where(~clear)
+    end, per_box = len(cells) - OUTER_CELLS, means.shape[1] // CURVE_POINTS
+    starts = np.r_[:OUTER_CELLS, OUTER_CELLS:end:per_box, end : len(cells)]
+    merged = np.add.reduceat(fine * np.sqrt(cells.mass)[:, None], starts, axis=1)
+    coarse = Energy.of(merged / np.sqrt(np.add.reduceat(cells.mass, starts))[:, None])
+    clear = energy.exceeds(0, errors=4)
+    energy = energy.where(clear) + coarse.where(~clear)
     norm, norm_mcse = energy.root(missed * clear)
 
     influence = (fine / np.sqrt(cells.mass)[:, None])[:, inner]

@@ -85,15 +85,16 @@ def test_a_rescaled_slope_matches_a_refit_where_the_density_vanishes_at_its_edge
     )
 
 
-def test_holding_a_moment_of_a_scalar_prior_removes_its_influence_on_that_moment():
+@pytest.mark.parametrize(("method", "largest_error"), [("auto", 0.3), ("conditional", 0.015)])
+def test_holding_a_moment_of_a_scalar_prior_removes_its_influence_on_it(method, largest_error):
     with pm.Model() as model:
         x = pm.Normal("x", 3, 2)
     draws = {"x": np.random.default_rng(0).normal(3, 2, 8000)}
-    quantities = {"cube": ((x - 3) / 2) ** 3}
-    row = group_of(model, draws, var_names="x", quantities=quantities, constraints={"x": "moments"})
-    assert row.norm.sel(quantity="x") < 0.03
+    options = {"quantities": {"cube": ((x - 3) / 2) ** 3}, "constraints": {"x": "moments"}}
+    row = group_of(model, draws, var_names="x", method=method, **options).sel(prior="x")
     # What is left of the cube is the third Hermite polynomial.
-    assert_within_error(row.sel(prior="x", quantity="cube"), np.sqrt(6))
+    assert_within_error(row, [0, np.sqrt(6)])
+    assert row.norm_mcse.sel(quantity="cube") < largest_error
 
 
 def test_a_discrete_prior_is_projected():
