@@ -19,8 +19,10 @@ from pymc_sensitivity.graph.elementwise import working_dtype
 
 Kernel = Callable[..., Any]
 
+_SHORT_AXIS = 6
 _REDUCTIONS: dict[str, Any] = {
-    "Add": np.sum, "Mul": np.prod, "Maximum": np.max, "Minimum": np.min, "AND": np.all, "OR": np.any
+    "Add": np.add, "Mul": np.multiply, "Maximum": np.maximum, "Minimum": np.minimum,
+    "AND": np.logical_and, "OR": np.logical_or,
 }  # fmt: skip
 
 
@@ -60,7 +62,14 @@ def _dimshuffle(node: Apply, x: Any) -> Any:
 def _reduce(node: Apply, x: Any) -> Any:
     function = _REDUCTIONS.get(type(node.op.scalar_op).__name__)
     dtype = working_dtype(node.outputs[0].type.dtype)
-    return function and function(x, axis=_axes(node.op.axis, x)).astype(dtype, copy=False)
+    return function and _fold(function, x, _axes(node.op.axis, x)).astype(dtype, copy=False)
+
+
+def _fold(function: Any, x: Any, axis: tuple[int, ...]) -> Any:
+    """Reduce some axes. NumPy is slow along a short last one, such as a mixture's components."""
+    if axis == (x.ndim - 1,) and 1 < x.shape[-1] <= _SHORT_AXIS and x.dtype.kind == "f":
+        return reduce(function, np.moveaxis(x, -1, 0))
+    return function.reduce(x, axis=axis)
 
 
 def _along_axis(function: Kernel) -> Kernel:
@@ -69,8 +78,8 @@ def _along_axis(function: Kernel) -> Kernel:
 
 def _logsumexp(x: Any, axis: tuple[int, ...]) -> Any:
     # SciPy's is slower, and its first call sets off PyMC's lazy import of JAX.
-    shift = np.nan_to_num(x.max(axis=axis, keepdims=True), posinf=0, neginf=0)
-    return np.log(np.exp(x - shift).sum(axis=axis)) + shift.squeeze(axis)
+    shift = np.nan_to_num(_fold(np.maximum, x, axis), posinf=0, neginf=0)
+    return np.log(_fold(np.add, np.exp(x - np.expand_dims(shift, axis)), axis)) + shift
 
 
 def _logaddexp(node: Apply, *terms: Any) -> Any:

@@ -163,3 +163,14 @@ def test_a_simulated_point_mass_is_refused(lower):
     draws = np.maximum(np.random.default_rng(0).normal(2, 1, (20_000, 1)), 0)
     with pytest.raises(PointMassError):
         smooth_marginal(draws, np.array([lower]), np.array([np.inf]))
+
+
+@pytest.mark.parametrize("marginal", [named("beta", 2, 5), named("gamma", 0.01), named("cauchy")])
+def test_scores_that_no_float_attains_do_not_stall_the_quantiles(marginal, monkeypatch):
+    calls, log_tails = [], Named.log_tails
+    monkeypatch.setattr(Named, "log_tails", lambda *args: calls.append(1) or log_tails(*args))
+    scores = np.linspace(-39, 39, 157)[:, None]
+    z = marginal.value(scores)
+    assert len(calls) < 20
+    attained = (np.abs(z) > 1e-290) & (np.abs(z) < 1e290) & (np.abs(z - 1) > 1e-6)
+    np.testing.assert_allclose(marginal.score(z)[attained], scores[attained], atol=1e-8)

@@ -17,7 +17,7 @@ Tails = tuple[Floats, Floats]
 
 #: Quantiles of very vague priors lie beyond any float, and are reported at these magnitudes.
 TINY, HUGE = 1e-300, 1e300
-_LINE_END = 700.0
+_LINE_END, _PAST_HUGE = 700.0, 692.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,8 +145,13 @@ def _quantile(marginal: Marginal, score: Floats) -> Floats:
         with np.errstate(all="ignore"):
             miss = score - here
             step = miss * np.exp(normal_logpdf(here) - marginal.logpdf(z) - line.log_slope(t))
+            rounded = np.abs(line.backward(t + step) - z) <= np.spacing(np.abs(z))
         low, high = np.where(miss > 0, t, low), np.where(miss > 0, high, t)
         settled |= (np.abs(miss) < 1e-10) | (high - low <= 1e-14 * np.abs(t))
+        # A score that no float attains would otherwise keep every point iterating.
+        settled |= rounded & (step != 0) & (np.abs(miss) < 1)
+        settled |= (miss > 0) & ((z >= line.upper) | (t > _PAST_HUGE))
+        settled |= (miss < 0) & ((z <= line.lower) | (t < -_PAST_HUGE))
         if settled.all():
             break
         newton = (t + step > low) & (t + step < high) & (np.abs(step) < 0.7 * last_step)
