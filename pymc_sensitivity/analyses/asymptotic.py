@@ -21,6 +21,7 @@ from pymc_sensitivity.numerics.asymptotic import (
 )
 from pymc_sensitivity.numerics.batches import jackknife_error
 from pymc_sensitivity.numerics.quadrature import Rule
+from pymc_sensitivity.results.reasons import joined
 
 PARAMETERS = ("mean", "variance")
 NODE_COUNTS = (129, 257, 513, 1025, 2049)
@@ -117,7 +118,7 @@ def asymptotic_influence(
     )
 
     reasons = _reasons(result, norm_error, cluster.simulated)
-    if doubts := "; ".join(dict.fromkeys(filter(None, reasons))):
+    if doubts := joined(*reasons):
         warnings.warn(f"The result is unreliable: {doubts}.", SensitivityWarning, stacklevel=2)
     curve = ("parameter", "point")
     return xr.Dataset(

@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from json import dumps
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.analyses.refit import why_unmixed
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
@@ -20,9 +18,17 @@ from pymc_sensitivity.numerics.batches import (
     leave_one_out,
     refuse_few_draws,
 )
+from pymc_sensitivity.numerics.chains import why_unmixed
 from pymc_sensitivity.numerics.mixing import batches_for
 from pymc_sensitivity.results.reasons import joined_by_element
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names, match_names
+from pymc_sensitivity.results.selection import (
+    Coords,
+    FilterVars,
+    Names,
+    as_list,
+    label_coords,
+    match_names,
+)
 from pymc_sensitivity.results.trace import stamp
 
 #: The most pairs of a hyperparameter's element and a quantity in one result.
@@ -111,7 +117,7 @@ def _choose(differentiator: Differentiator, names: Names) -> list[Hyperparameter
     found = differentiator.hyperparameters
     known = list(dict.fromkeys([*differentiator.dists, *(hyper.name for hyper in found)]))
     kept = match_names(names, known, argument="prior_var_names")
-    asked = [names] if isinstance(names, str) else [*(names if names is not None else ())]
+    asked = as_list(names)
     chosen = []
     for name in differentiator.not_assessed.keys() - kept:
         del differentiator.not_assessed[name]
@@ -253,12 +259,8 @@ def _assemble(rows: list[_Rows], selected: Quantities) -> xr.Dataset:
     value = np.concatenate([row.hyper.value.ravel()[row.scores.positions] for row in rows])
     sd = selected.values.std(axis=0)
     per_sd = step[:, None] / np.where(sd > 0, sd, np.nan)
-    coords: dict[str, Any] = {}
-    labelled = ([e for row in rows for e in row.scores.elements], selected.elements)
-    for dim, elements in zip(_PAIR, labelled, strict=True):
-        coords[dim] = [element.label for element in elements]
-        coords[f"{dim}_variable"] = (dim, [element.variable for element in elements])
-        coords[f"{dim}_index"] = (dim, [dumps(element.index) for element in elements])
+    coords = label_coords("hyperparameter", [e for row in rows for e in row.scores.elements])
+    coords |= label_coords("quantity", selected.elements)
     variables = {
         "derivative": (_PAIR, derivative),
         "derivative_mcse": (_PAIR, error),

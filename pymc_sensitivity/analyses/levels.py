@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pymc_sensitivity.analyses.rivals import as_second_fit, prior_weights, refuse_few_draws
+from pymc_sensitivity.analyses.rivals import as_second_fit, prior_weights
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.alternatives import reweightings
 from pymc_sensitivity.graph.checks import MOST_DIVERGENT
@@ -14,11 +14,13 @@ from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.levels import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
 from pymc_sensitivity.numerics.arrays import Floats, Ints
-from pymc_sensitivity.numerics.batches import Batches
+from pymc_sensitivity.numerics.batches import Batches, refuse_few_draws
 from pymc_sensitivity.numerics.distances import Estimate, batch_numbers, total_variation
 from pymc_sensitivity.numerics.mixing import batches_for, mixing_doubts
 from pymc_sensitivity.numerics.spread import Spread
+from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, elements_of
+from pymc_sensitivity.results.table import WordyTable
 from pymc_sensitivity.results.trace import get_group
 
 
@@ -85,8 +87,8 @@ def compare_levels(
 
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
-    reasons = ["; ".join(filter(None, [*fit.doubts, *doubts])) for doubts in found.doubts]
-    table = pd.DataFrame(
+    reasons = [joined(*fit.doubts, *doubts) for doubts in found.doubts]
+    table = WordyTable(
         {
             "variable": variables,
             "level": pd.array([levels.get(name) for name in variables], dtype="Int64"),

@@ -31,6 +31,7 @@ from pymc_sensitivity.results.selection import (
     Element,
     FilterVars,
     Names,
+    as_list,
     elements_of,
     match_names,
 )
@@ -180,7 +181,7 @@ def _outcomes(
     """The variables to predict, and why any others cannot be."""
     model = fit.model
     observed = [v.name for v in model.observed_RVs]
-    asked = [var_names] if isinstance(var_names, str) else list(var_names or [])
+    asked = as_list(var_names)
     by_default = all(str(name).startswith("~") for name in asked)
     available = observed if by_default else [*observed, *(v.name for v in model.free_RVs)]
     if not available:

@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_sensitivity.analyses.predictive_grid import Rival
-from pymc_sensitivity.analyses.rivals import as_second_fit, prior_weights, refuse_few_draws
+from pymc_sensitivity.analyses.rivals import as_second_fit, prior_weights
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.alternatives import reweightings
 from pymc_sensitivity.graph.density import log_terms
@@ -18,7 +18,7 @@ from pymc_sensitivity.graph.levels import informed_by_data
 from pymc_sensitivity.graph.new_data import data_replacements
 from pymc_sensitivity.graph.outcome import Outcome
 from pymc_sensitivity.numerics.arrays import Floats
-from pymc_sensitivity.numerics.batches import Batches
+from pymc_sensitivity.numerics.batches import Batches, refuse_few_draws
 from pymc_sensitivity.numerics.contrast import Contrast
 from pymc_sensitivity.numerics.distances import batch_numbers
 from pymc_sensitivity.numerics.mixing import batches_for, mixing_doubts

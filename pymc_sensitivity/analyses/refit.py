@@ -1,11 +1,10 @@
 """Sample a model again under an alternative prior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from arviz_stats.base import array_stats
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.alternatives import Reweighting
@@ -13,9 +12,6 @@ from pymc_sensitivity.graph.edited import edited_model
 from pymc_sensitivity.graph.fit import Fit, bind
 from pymc_sensitivity.graph.quantities import Quantities
 from pymc_sensitivity.numerics.arrays import Floats
-from pymc_sensitivity.numerics.batches import Batches
-from pymc_sensitivity.numerics.mixing import mixing_doubts
-from pymc_sensitivity.numerics.spread import Spread
 
 _FEWEST_CHAINS, _MOST_CHAINS = 2, 4
 _FEWEST_DRAWS, _MOST_DRAWS = 1000, 5000
@@ -58,17 +54,3 @@ def _start(fit: Fit, rival: Reweighting, edited: pm.Model) -> dict[str, Any]:
         elif name in free and name not in rival.variables and isinstance(own, np.ndarray):
             start[name] = own
     return start
-
-
-def why_unmixed(values: Floats, n_chains: int) -> list[str]:
-    """For each column of (draw, column), what is wrong with its chains, or ""."""
-    batches = Batches.of(n_chains, len(values) // n_chains)
-    return mixing_doubts(values, Spread.of(values, batches), n_chains)
-
-
-def statistic_errors(values: Floats, n_chains: int, levels: Sequence[float]) -> Floats:
-    """Monte Carlo errors of the mean, the sd and each quantile, as (quantity, statistic)."""
-    chains = values.T.reshape(values.shape[1], n_chains, -1)
-    errors = [array_stats.mcse(chains, method=method) for method in ("mean", "sd")]
-    errors += [array_stats.mcse(chains, method="quantile", prob=level) for level in levels]
-    return np.column_stack(errors)

@@ -6,13 +6,10 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.alternatives import Reweighting
 from pymc_sensitivity.graph.bambi import is_bambi_model
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.weights import smooth
-
-FEWEST_DRAWS = 32
 
 
 class SecondFit(NamedTuple):
@@ -56,12 +53,6 @@ def prior_weights(reweighting: Reweighting) -> PriorWeights:
             "refit with the alternative prior"
         )
     return PriorWeights(values, float(pareto_k), doubts)
-
-
-def refuse_few_draws(count: int) -> None:
-    """Raise if there are too few draws to split into batches."""
-    if count < FEWEST_DRAWS:
-        raise SensitivityError(f"{count} draws are too few to compare posteriors. Sample more.")
 
 
 def _is_trace(candidate: Any) -> bool:

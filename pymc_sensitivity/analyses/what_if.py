@@ -1,6 +1,5 @@
 """The posterior under named alternative priors."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -11,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from pymc_sensitivity.analyses.refit import draws_under, statistic_errors, why_unmixed
+from pymc_sensitivity.analyses.refit import draws_under
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.alternatives import Reweighting, reweightings
 from pymc_sensitivity.graph.changes import Alternatives
@@ -20,11 +19,12 @@ from pymc_sensitivity.graph.overlap import is_flat
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.numerics.batches import jackknife_error, leave_one_out, refuse_few_draws
+from pymc_sensitivity.numerics.chains import statistic_errors, why_unmixed
 from pymc_sensitivity.numerics.mixing import batches_for
 from pymc_sensitivity.numerics.reweight import Targets, shifts_under
 from pymc_sensitivity.numerics.weights import Weights, pareto_k_limit, pareto_smoothed, smooth
 from pymc_sensitivity.results.reasons import joined, joined_by_element
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, label_coords
 from pymc_sensitivity.results.trace import stamp
 
 _STATISTICS = ("mean", "sd", "lower", "median", "upper")
@@ -266,9 +266,7 @@ def _dataset(
     }
     labels = {
         "alternative": [rival.name for rival in rivals],
-        "quantity": [element.label for element in chosen.elements],
-        "quantity_variable": ("quantity", [element.variable for element in chosen.elements]),
-        "quantity_index": ("quantity", [json.dumps(element.index) for element in chosen.elements]),
+        **label_coords("quantity", chosen.elements),
     }
     return xr.Dataset(variables, labels)
 

@@ -17,8 +17,8 @@ from pymc_sensitivity.errors import ModelMismatchError
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.walk import as_plain, is_random
 from pymc_sensitivity.results.selection import coordinate_text
+from pymc_sensitivity.results.trace import SAMPLE_DIMS
 
-SAMPLE_DIMS = ("chain", "draw")
 SAME_MODEL = "Pass the model that this trace was sampled from, as it was then."
 
 

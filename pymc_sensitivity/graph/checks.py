@@ -11,14 +11,14 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
-from pymc_sensitivity.graph.align import SAME_MODEL, SAMPLE_DIMS, Aligner
+from pymc_sensitivity.graph.align import SAME_MODEL, Aligner
 from pymc_sensitivity.graph.density import log_jacobians, log_terms
 from pymc_sensitivity.graph.draws import positions
 from pymc_sensitivity.graph.evaluate import constant_value
 from pymc_sensitivity.graph.recover import step_inside
 from pymc_sensitivity.graph.walk import is_random, sources
 from pymc_sensitivity.numerics.arrays import Floats, Ints
-from pymc_sensitivity.results.trace import get_group
+from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
 
 if TYPE_CHECKING:
     from pymc_sensitivity.graph.fit import Fit
@@ -102,8 +102,8 @@ def check_draws(fit: "Fit", idata: Any) -> bool:
             if variable in fit.stored:
                 refuse_non_finite(variable.name, fit.stored[variable].read())
     stats = get_group(idata, "sample_stats")
-    if stats is not None and "chain" not in stats.dims and "draw" in stats.dims:
-        stats = stats.expand_dims("chain")
+    if stats is not None:
+        stats = with_chain(stats)
     confirmed = _check_density(fit, stats)
     _count_divergences(fit, stats)
     if _is_approximation(fit, idata, stats):

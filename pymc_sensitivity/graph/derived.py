@@ -14,11 +14,11 @@ from pytensor.graph.basic import Constant, Variable
 from xarray.core import indexing
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.align import SAMPLE_DIMS
 from pymc_sensitivity.graph.draws import ALL, Draws, TraceDraws
 from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.graph.walk import has_dims, sources
 from pymc_sensitivity.numerics.arrays import Ints
+from pymc_sensitivity.results.trace import SAMPLE_DIMS
 
 Axes = list[tuple[str, pd.Index]]
 Function = Callable[[xr.Dataset], Any]

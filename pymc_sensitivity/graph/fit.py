@@ -16,7 +16,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
 from pymc_sensitivity.graph import bambi, checks
-from pymc_sensitivity.graph.align import SAME_MODEL, SAMPLE_DIMS, Aligner, model_dims, model_shape
+from pymc_sensitivity.graph.align import SAME_MODEL, Aligner, model_dims, model_shape
 from pymc_sensitivity.graph.density import observed_values
 from pymc_sensitivity.graph.draws import (
     ALL,
@@ -32,7 +32,7 @@ from pymc_sensitivity.graph.recover import recover
 from pymc_sensitivity.graph.walk import as_plain, rebuild, sources
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.results.selection import Element, elements_of
-from pymc_sensitivity.results.trace import get_group
+from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
 
 # The most numbers that one evaluation reads from the trace, or computes, at a time.
 BLOCK_ELEMENTS = 2**22
@@ -308,8 +308,7 @@ def _posterior(idata: Any) -> xr.Dataset:
     posterior = get_group(idata, "posterior")
     if posterior is None:
         raise SensitivityError("The trace has no posterior group. Pass what pm.sample returned.")
-    if "chain" not in posterior.dims and "draw" in posterior.dims:  # As after sel(chain=0).
-        posterior = posterior.expand_dims("chain")
+    posterior = with_chain(posterior)
     if not all(posterior.sizes.get(dim) for dim in SAMPLE_DIMS):
         raise SensitivityError(
             f"The posterior needs draws along 'chain' and 'draw', and has {dict(posterior.sizes)}. "

@@ -12,8 +12,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.align import model_dims
-from pymc_sensitivity.graph.pushdown import core_name
-from pymc_sensitivity.graph.walk import placeholder, rebuild, sources
+from pymc_sensitivity.graph.walk import core_name, placeholder, rebuild, sources
 from pymc_sensitivity.results.selection import match_names
 
 BAD_SHAPE_OR_INDEX = (ValueError, IndexError, AssertionError, TypeError)

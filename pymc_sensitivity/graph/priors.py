@@ -19,6 +19,7 @@ from pymc_sensitivity.graph.rules.law import Declined
 from pymc_sensitivity.graph.rules.standardise import UNNORMALISED, Subject
 from pymc_sensitivity.graph.scales import Scales, is_positive
 from pymc_sensitivity.graph.walk import detach, sources
+from pymc_sensitivity.results.reasons import joined
 
 IMPUTED = "it holds imputed data, which is not a prior"
 
@@ -92,7 +93,7 @@ class Priors:
             block,
             perturbed="declared density",
             affine=None if self._narrowings[name] else block.affine,
-            note="; ".join(filter(None, (block.note, note))),
+            note=joined(block.note, note),
         )
 
     @cached_property

@@ -3,10 +3,9 @@
 from functools import cache
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_sensitivity.graph.walk import op_name
+from pymc_sensitivity.graph.walk import core_name, op_name
 from pymc_sensitivity.numerics.arrays import Ints
 
 _GATHERS = ("AdvancedSubtensor", "AdvancedSubtensor1")
@@ -68,12 +67,6 @@ def diagonal(matrix: TensorVariable) -> TensorVariable:
 def unbroadcast(expr: TensorVariable) -> TensorVariable:
     """An array before it was spread to another's shape, which would compute all of the other."""
     return expr.owner.inputs[1] if op_name(expr) == "Second" else expr
-
-
-def core_name(variable: Variable) -> str:
-    """The class name of the operation that made a variable, seen through any batching."""
-    core = getattr(variable.owner and variable.owner.op, "core_op", None)
-    return op_name(variable) if core is None else type(core).__name__
 
 
 def _is_elementwise(expr: TensorVariable) -> bool:

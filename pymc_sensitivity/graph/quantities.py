@@ -25,6 +25,7 @@ from pymc_sensitivity.results.selection import (
     Element,
     FilterVars,
     Names,
+    as_list,
     elements_of,
     match_names,
 )
@@ -179,7 +180,7 @@ def _names(fit: Fit, var_names: Names, filter_vars: FilterVars) -> tuple[list[st
     held = [name for name in in_model if name in held] + [n for n in held if n not in in_model]
     absent = [name for name in in_model if name not in held]
     chosen = match_names(var_names, held + absent, filter_vars)
-    asked = [var_names] if isinstance(var_names, str) else [] if var_names is None else [*var_names]
+    asked = as_list(var_names)
     by_default = all(name.startswith("~") and name not in chosen for name in asked)
     if by_default or filter_vars is not None:
         chosen = [name for name in chosen if name in held] or chosen

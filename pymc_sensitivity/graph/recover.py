@@ -7,10 +7,11 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.graph.align import SAMPLE_DIMS, model_shape
+from pymc_sensitivity.graph.align import model_shape
 from pymc_sensitivity.graph.draws import ArrayDraws, TraceDraws
 from pymc_sensitivity.graph.invert import invert
 from pymc_sensitivity.graph.walk import as_plain, has_dims, placeholder, sources
+from pymc_sensitivity.results.trace import SAMPLE_DIMS
 
 if TYPE_CHECKING:
     from pymc_sensitivity.graph.fit import Fit

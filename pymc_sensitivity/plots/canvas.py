@@ -22,6 +22,8 @@ Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 #: The variable under which `PlotCollection.viz` holds the artists.
 VARIABLE = "sensitivity"
 UNRELIABLE = "#d62728"
+#: The style of a point whose estimate is unreliable.
+DOUBTED: dict[str, Any] = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable estimate"}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _TEXT_VISUALS = ("title", "xlabel", "ylabel", "legend", "caption")
 

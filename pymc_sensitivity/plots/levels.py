@@ -7,7 +7,7 @@ import pandas as pd
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.plots.canvas import DOUBTED, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import shortened
 from pymc_sensitivity.plots.ranking import check_count
 from pymc_sensitivity.results.selection import FilterVars, Names, match_names
@@ -99,8 +99,7 @@ def _draw_variable(panel: Panel, height: int, elements: pd.DataFrame) -> None:
     own = {"color": "C0", "label": "distance ± 2 MCSE"}
     if elements["perturbed"].any():
         own = {"color": "C1", "label": "prior changed"}
-    doubted = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable estimate"}
-    for chosen, style in ((reliable, own), (~reliable, doubted)):
+    for chosen, style in ((reliable, own), (~reliable, DOUBTED)):
         if not chosen.any():
             continue
         if count <= _MOST_ERROR_BARS:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.backends import ColorScale
-from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.plots.canvas import DOUBTED, UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.influence import is_skewed_positive
 from pymc_sensitivity.plots.labels import row_labels, shortened, wrapped
 from pymc_sensitivity.plots.ranking import check_count
@@ -28,7 +28,6 @@ _VISUALS = (
     *("nominal", "other", "gap", "curve"),
 )
 _NAMES = {"l1": "L1 distance", "sup": "largest difference in density", "kl": "KL divergence"}
-_DOUBTED = {"color": UNRELIABLE, "facecolor": "B0", "label": "unreliable estimate"}
 _MOST_TICKS = 24
 _MOST_ERROR_BARS = 150
 # Densities are drawn where either is at least this share of its peak.
@@ -133,7 +132,7 @@ def _distances(
         y, error, reliable = (own[n].values for n in (statistic, f"{statistic}_mcse", "reliable"))
         size = 5 if count <= _MOST_TICKS else 3 if count <= _MOST_ERROR_BARS else 1.5
         label = "distance" + " ± 2 MCSE" * (count <= _MOST_ERROR_BARS)
-        for chosen, style in ((reliable, {"color": "C0", "label": label}), (~reliable, _DOUBTED)):
+        for chosen, style in ((reliable, {"color": "C0", "label": label}), (~reliable, DOUBTED)):
             if chosen.any() and count <= _MOST_ERROR_BARS:
                 ends = np.maximum([y - 2 * error, y + 2 * error], 0)[:, chosen]
                 panel.segments("error", x[chosen], x[chosen], *ends, color=style["color"], width=1)
@@ -184,7 +183,7 @@ def _maps(
         else:
             panel.dots("map", x, y, values, scale, size=np.clip(130 / np.sqrt(len(x)), 2, 10))
         if (doubted := ~own["reliable"].values).any():
-            panel.points("doubt", x[doubted], y[doubted], size=3, **_DOUBTED)
+            panel.points("doubt", x[doubted], y[doubted], size=3, **DOUBTED)
         if len(marked):
             panel.points("sites", *marked.T, size=4, color="B1", facecolor="B0", label="sites")
     return canvas.finish(_unbounded(group, statistic))

@@ -9,6 +9,7 @@ from arviz_plots import PlotCollection
 
 from pymc_sensitivity.plots import changed_priors as shared
 from pymc_sensitivity.plots.canvas import Visuals
+from pymc_sensitivity.results.further import ease_of_tipping
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
@@ -68,11 +69,6 @@ def plot_tipping_point(
         subject = pair.subject if of_mean else f"P({pair.quantity} > {pair['threshold'].item():g})"
         pair.right.label(title=subject, y=f"given {pair.prior}")
     return canvas.finish(f"The smallest change of each prior that crosses the level.{omitted}")
-
-
-def ease_of_tipping(result: xr.Dataset) -> xr.DataArray:
-    """From 1 for a pair on its threshold to 0 for one that never tips."""
-    return 1 / (1 + result["distance" if "distance" in result else "epsilon"])
 
 
 def _priors(pair: shared.Pair) -> str:

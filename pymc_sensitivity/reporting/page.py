@@ -84,7 +84,7 @@ def report(
 
 
 def _check_same_draws(result: Any, group: xr.Dataset) -> None:
-    call = extras.analysis_of(result).call
+    call = extras.checked_kind(result).call
     theirs = result.attrs.get("posterior_fingerprint")
     if theirs is not None and not agree(theirs, group.attrs["posterior_fingerprint"]):
         raise StaleResultError(f"The result of {call} comes from other draws than this trace's.")

@@ -31,7 +31,7 @@ def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
 
 
 def ease_of_tipping(result: xr.Dataset) -> xr.DataArray:
-    """Larger where a smaller change of the prior tips the quantity."""
+    """From 1 for a pair on its threshold to 0 for one that never tips."""
     return 1 / (1 + result["distance" if "distance" in result else "epsilon"])
 
 

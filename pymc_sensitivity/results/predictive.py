@@ -1,6 +1,5 @@
 """The layout of the `predictive_sensitivity` group."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +7,13 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.numerics.arrays import Floats, Ints
+from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import (
     Coords,
     Element,
     FilterVars,
     Names,
+    label_coords,
     match_names,
     select,
 )
@@ -61,9 +62,7 @@ def predictive_group(
         },
         coords={
             **{name: ("alternative", values) for name, values in alternatives.items()},
-            "observation": [element.label for element in elements],
-            "observation_variable": ("observation", [element.variable for element in elements]),
-            "observation_index": ("observation", [json.dumps(e.index) for e in elements]),
+            **label_coords("observation", elements),
             "measure": ("observation", np.where(table["discrete"], "discrete", "continuous")),
         },
     )
@@ -72,7 +71,7 @@ def predictive_group(
         [np.isnan(error), error > LARGEST_MASS_ERROR, table["kl_cut_short"].T], [1, 2, 3]
     )
     phrases = np.array(
-        [["; ".join(filter(None, [*own, fault])) for fault in ("", *_FAULTS)] for own in doubts],
+        [[joined(*own, fault) for fault in ("", *_FAULTS)] for own in doubts],
         dtype=object,
     )
     reasons = np.take_along_axis(phrases, faults, axis=1)

@@ -57,6 +57,16 @@ def elements_of(name: str, dims: Sequence[Hashable], coords: Mapping[Any, Any]) 
     ]
 
 
+def label_coords(dim: str, elements: Sequence[Element]) -> dict[str, tuple[str, np.ndarray]]:
+    """The coordinates by which `select` finds the rows along a dimension."""
+    texts = {
+        dim: [element.label for element in elements],
+        f"{dim}_variable": [element.variable for element in elements],
+        f"{dim}_index": [json.dumps(element.index) for element in elements],
+    }
+    return {name: (dim, np.array(own, object)) for name, own in texts.items()}
+
+
 def _made_unique(texts: list[str]) -> list[str]:
     counts = Counter(texts)
     return [text if counts[text] == 1 else f"{text} #{at}" for at, text in enumerate(texts)]
@@ -74,7 +84,7 @@ def match_names(
         raise SensitivityError(f'filter_vars must be None, "like" or "regex", not {filter_vars!r}.')
     if names is None:
         return list(available)
-    asked = _as_list(names)
+    asked = as_list(names)
     if not all(isinstance(name, str) for name in asked):
         raise SensitivityError(f"{argument} takes variables' names as strings, not {names!r}.")
     if filter_vars is None:
@@ -132,7 +142,7 @@ def _rows(
     for row, variable in enumerate(variables):
         rows_of[variable].append(row)
 
-    asked = [] if names is None else _as_list(names)
+    asked = as_list(names)
     row_of = {label: row for row, label in enumerate(labels) if label not in rows_of}
     named_rows = {str(name).removeprefix("~") for name in asked} & row_of.keys()
     if filter_vars is not None:
@@ -143,6 +153,10 @@ def _rows(
     rows = [row for row in dict.fromkeys(itertools.chain(*found)) if row not in negated]
 
     if coords:
+        if not isinstance(coords, Mapping):
+            raise SensitivityError(
+                f'{prefix}coords maps dimensions to labels, as in {{"arm": ["active"]}}.'
+            )
         stored: Any = group[f"{dim}_index"].values if f"{dim}_index" in group.coords else []
         indexes = [json.loads(text) for text in stored]
         for name, wanted in coords.items():
@@ -172,7 +186,7 @@ def _match_coordinates(wanted: Any, texts: list[str], argument: str) -> set[str]
             return set(texts[index.slice_indexer(start, stop, wanted.step)])
         except KeyError as error:
             raise SensitivityError(f"{argument}: {_not_among(error.args[0], texts)}") from error
-    values = _as_list(wanted)
+    values = [None] if wanted is None else as_list(wanted)
     positions = index.get_indexer([key(value) for value in values])
     for value, position in zip(values, positions, strict=True):
         if position < 0:
@@ -180,11 +194,15 @@ def _match_coordinates(wanted: Any, texts: list[str], argument: str) -> set[str]
     return {texts[position] for position in positions}
 
 
-def _as_list(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
+    """Read an argument that may be one item, several, or None for none."""
+    if values is None:
+        return []
     if isinstance(values, xr.DataArray | np.ndarray):
         return list(np.atleast_1d(np.asarray(values)))
-    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-    return list(values) if several else [values]
+    # A PyTensor variable, given in place of its name, claims to be iterable too.
+    single = isinstance(values, str | bytes) or hasattr(values, "owner")
+    return list(values) if isinstance(values, Iterable) and not single else [values]
 
 
 def _not_among(name: Any, available: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GR
 MADE_BY = {GROUP: "compute_sensitivity", PREDICTIVE_GROUP: "compute_predictive_sensitivity"}
 
 _DIMS = ("prior", "quantity", "edit", "statistic", "point")
-_SAMPLE_DIMS = ("chain", "draw")
+SAMPLE_DIMS = ("chain", "draw")
 # A fingerprint reads the smallest few variables, so that its cost does not grow with the model.
 _MOST_VARIABLES = 16
 _MOST_ELEMENTS = 1000
@@ -46,7 +46,7 @@ def set_group(idata: Any, name: str, ds: xr.Dataset) -> None:
 
 def fingerprint(posterior: xr.Dataset) -> str:
     """Describe a posterior's draws in a short JSON text, to be tested with `same_draws`."""
-    posterior = _with_chain(posterior)
+    posterior = with_chain(posterior)
     sizes = {name: _elements(posterior[name]) for name in _sampled_variables(posterior)}
     smallest = sorted(sizes, key=lambda name: (sizes[name], name))[:_MOST_VARIABLES]
     names = [name for name in smallest if sizes[name] <= _MOST_ELEMENTS] or smallest[:1]
@@ -60,7 +60,7 @@ def same_draws(stored: str, posterior: xr.Dataset) -> bool:
 
     Variables may have been added, dropped or narrowed since, if one that was seen is left whole.
     """
-    seen, posterior = json.loads(stored), _with_chain(posterior)
+    seen, posterior = json.loads(stored), with_chain(posterior)
     if seen["shape"] != _sample_shape(posterior):
         return False
     present = set(_sampled_variables(posterior))
@@ -80,22 +80,22 @@ def agree(first: str, second: str) -> bool:
     return one["shape"] == other["shape"] and all(ours == theirs for ours, theirs in comparable)
 
 
-def _with_chain(posterior: xr.Dataset) -> xr.Dataset:
+def with_chain(group: xr.Dataset) -> xr.Dataset:
     """Restore the dimension that `sel(chain=0)` drops."""
-    if "chain" in posterior.dims:
-        return posterior
-    return posterior.drop_vars("chain", errors="ignore").expand_dims("chain")
+    if "chain" in group.dims or "draw" not in group.dims:
+        return group
+    return group.expand_dims("chain")
 
 
 def _sample_shape(posterior: xr.Dataset) -> list[int]:
-    return [posterior.sizes.get(dim, 0) for dim in _SAMPLE_DIMS]
+    return [posterior.sizes.get(dim, 0) for dim in SAMPLE_DIMS]
 
 
 def _sampled_variables(posterior: xr.Dataset) -> list[str]:
     return [
         str(name)
         for name, variable in posterior.data_vars.variables.items()
-        if variable.size and variable.dtype.kind in "biuf" and {*_SAMPLE_DIMS} <= {*variable.dims}
+        if variable.size and variable.dtype.kind in "biuf" and {*SAMPLE_DIMS} <= {*variable.dims}
     ]
 
 

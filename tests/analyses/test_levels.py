@@ -118,7 +118,7 @@ def test_bad_input(chain):
         ("laplace", "must be new priors"),
         ({"a": NARROWER, "b": NARROWER}, "one alternative at a time"),
         (unrelated, "has none of"),
-        (chain_fit(SDS, n=8)[1], "too few"),
+        (chain_fit(SDS, n=8)[1], "8 draws"),
     ]:
         with pytest.raises(pms.SensitivityError, match=message):
             pms.compare_levels(idata, alternative, model=model)

@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.reporting.extras import ANALYSES
 from pymc_sensitivity.results.reasons import joined_by_element
 from tests.graph.traces import trace_of
 
@@ -98,3 +99,24 @@ def test_a_prior_named_like_imputed_data_keeps_its_hyperparameters():
 def test_reasons_are_joined_once_each():
     reasons = joined_by_element([["x"], [""]], ["", "y", "x"], "")
     assert reasons.tolist() == [["x", "x; y", "x"], ["", "y", "x"]]
+
+
+def test_a_variable_in_place_of_its_name_is_refused():
+    idata, model = fitted()
+    with pytest.raises(pms.SensitivityError, match="names as strings"):
+        pms.what_if(idata, NEAR, model=model, var_names=model["a"])
+    with pytest.raises(pms.SensitivityError, match="names as strings"):
+        pms.hyperparameter_sensitivity(idata, model=model, prior_var_names=model["b"])
+    with pytest.raises(pms.SensitivityError, match="maps dimensions"):
+        pms.summary(pms.what_if(idata, NEAR, model=model), coords=["b_dim_0"])
+
+
+def test_one_report_takes_every_kind_of_result(tmp_path):
+    idata, model = fitted()
+    results = [call(idata, model) for name, (call, _) in CALLS.items() if name != "predictive"]
+    levels = pms.compare_levels(idata, NEAR, model=model)
+    assert "total_variation_mcse" in repr(levels)
+    pms.compute_sensitivity(idata, model=model, var_names="a", prior_var_names="a")
+    pms.compute_predictive_sensitivity(idata, NEAR, model=model)
+    page = pms.report(idata, tmp_path / "report.html", results=[*results, levels]).read_text()
+    assert all(f"<h2>{analysis.title}</h2>" in page for analysis in ANALYSES.values())

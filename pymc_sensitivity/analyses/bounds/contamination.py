@@ -11,6 +11,7 @@ from pymc_sensitivity.analyses.bounds.survey import Finding, Survey
 from pymc_sensitivity.analyses.sensitivity import Method
 from pymc_sensitivity.numerics.extremes import Contaminants, Extreme
 from pymc_sensitivity.numerics.response import Response
+from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 _LAYOUT: rows.Layout = {
@@ -96,7 +97,7 @@ def contamination_bounds(
                 rows.moved_mean(survey, at, sign, extreme)
                 | rows.evidence(finding, extreme)
                 | rows.contaminant(contaminants, extreme)
-                | {"reason": rows.joined(*finding.doubts, rows.OPEN * extreme.is_open)}
+                | {"reason": joined(*finding.doubts, rows.OPEN * extreme.is_open)}
                 for sign, extreme in zip(rows.SIDES.values(), finding.extremes, strict=True)
             ]
         )

@@ -1,6 +1,5 @@
 """From findings to a result: the variables and phrases that the three analyses share."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -12,6 +11,8 @@ from pymc_sensitivity.analyses.bounds.survey import Finding, Survey
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.numerics.extremes import Contaminants, Extreme
 from pymc_sensitivity.numerics.response import Response, estimate
+from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.selection import label_coords
 from pymc_sensitivity.results.trace import stamp
 
 SIDES = {"lower": -1, "upper": 1}
@@ -78,15 +79,8 @@ def result(
     variables["posterior_mean"] = "quantity", survey.setting.targets.mean
     variables["posterior_sd"] = "quantity", survey.setting.targets.sd
     coords = {name: ("prior", np.array(own, object)) for name, own in texts.items()}
-    coords |= {
-        name: ("quantity", np.array(own, object))
-        for name, own in (
-            ("quantity", [element.label for element in elements]),
-            ("quantity_variable", [element.variable for element in elements]),
-            ("quantity_index", [json.dumps(element.index) for element in elements]),
-            ("quantity_kind", survey.quantities.kinds),
-        )
-    }
+    coords |= label_coords("quantity", elements)
+    coords["quantity_kind"] = "quantity", np.array(survey.quantities.kinds, object)
     if "side" in variables["reason"][0]:
         coords["side"] = "side", np.array(list(SIDES), object)
     return stamp(
@@ -116,10 +110,6 @@ def _row(finding: Finding, at: int, label: str, describe: Describe) -> Row:
     if reason := joined(*reasons):
         row["statement"] += f" Unreliable: {reason}."
     return row | {"trusted": response.trusted, "estimator": response.estimator}
-
-
-def joined(*phrases: str) -> str:
-    return "; ".join(dict.fromkeys(filter(None, phrases)))
 
 
 def by_side(rows: Sequence[Row]) -> Row:

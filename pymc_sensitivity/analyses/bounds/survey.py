@@ -8,7 +8,6 @@ from typing import Any, get_args
 import numpy as np
 
 from pymc_sensitivity.analyses.progress import progress
-from pymc_sensitivity.analyses.refit import why_unmixed
 from pymc_sensitivity.analyses.rows.assemble import DOMINATED, FEWEST_EVENTS, LARGEST_SHARE
 from pymc_sensitivity.analyses.rows.density import MISMATCH, Density
 from pymc_sensitivity.analyses.rows.plan import Plan, plan_rows
@@ -21,6 +20,7 @@ from pymc_sensitivity.graph.lines import element_line
 from pymc_sensitivity.graph.quantities import MOST_PAIRS as DEFAULT_ROOM
 from pymc_sensitivity.graph.quantities import Quantities, select_quantities
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
+from pymc_sensitivity.numerics.chains import why_unmixed
 from pymc_sensitivity.numerics.expansion import with_constant
 from pymc_sensitivity.numerics.extremes import Extreme
 from pymc_sensitivity.numerics.lattice import Lines, Visit

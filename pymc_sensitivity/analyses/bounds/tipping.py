@@ -21,6 +21,7 @@ from pymc_sensitivity.numerics.extremes import (
 from pymc_sensitivity.numerics.functionals import Statistic, read_statistics
 from pymc_sensitivity.numerics.response import Response, estimate, sampling_error
 from pymc_sensitivity.numerics.tail_checks import level_is_out_of_reach
+from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 Change = Literal["chi-square", "contamination", "unimodal"]
@@ -215,7 +216,7 @@ class _Search:
             doubts = [_UNCHECKED * (not row)]
         return row | {
             "conditional_mean": np.where(response.trusted, curve, np.nan),
-            "reason": rows.joined(*finding.doubts, *doubts),
+            "reason": joined(*finding.doubts, *doubts),
             "statement": statement,
         }
 

@@ -17,6 +17,7 @@ from pymc_sensitivity.numerics.extremes import (
     largest_within,
 )
 from pymc_sensitivity.numerics.response import Response
+from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 _CUT_SHORT = (
@@ -106,7 +107,7 @@ def worst_case(
                 | {
                     "linear_shift": sign * norm,
                     "linear_shift_mcse": norm_mcse,
-                    "reason": rows.joined(
+                    "reason": joined(
                         *finding.doubts,
                         _CUT_SHORT if extreme.is_cut_short else rows.OPEN * extreme.is_open,
                     ),

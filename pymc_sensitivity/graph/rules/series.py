@@ -14,6 +14,7 @@ from pymc_sensitivity.graph.rules.describe import describe
 from pymc_sensitivity.graph.rules.law import Declined, Law, real, scaled
 from pymc_sensitivity.graph.rules.standardise import Rule, Subject, block_of
 from pymc_sensitivity.numerics.arrays import Ints
+from pymc_sensitivity.results.reasons import joined
 
 _INNOVATION = "each element is the innovation at that step"
 
@@ -38,7 +39,7 @@ def _as_innovations(block: PriorBlock, places: Ints) -> PriorBlock:
         perturbed="noise" if block.perturbed == "marginal" else block.perturbed,
         random_effect=block.pool is not None,
         positions=places.ravel(),
-        note="; ".join(filter(None, (_INNOVATION, block.note))),
+        note=joined(_INNOVATION, block.note),
     )
 
 
