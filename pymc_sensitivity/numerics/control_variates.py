@@ -58,11 +58,13 @@ class ControlVariates:
     """Coefficients with less noise, for functions of the coordinates."""
 
     def __init__(self, stein: SteinTerms, columns: Floats, batches: Batches) -> None:
-        self.stein, self.columns, self.batches = stein, columns, batches
+        self.stein, self.batches = stein, batches
+        # Draws last, so that products with a feature run along memory.
+        self.columns = np.ascontiguousarray(columns.T)
         self.centred = stein.terms - stein.terms.mean(axis=0)
         self.regress = _inverse(self.centred.T @ self.centred) @ self.centred.T
         self.slopes = self.regress @ columns
-        self.explained = stein.terms @ self.slopes
+        self.explained = self.slopes.T @ stein.terms.T
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
         #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
         self.averages = plain - _predictions(plain @ stein.terms, self.centred, batches)
@@ -73,13 +75,14 @@ class ControlVariates:
         self.unseen = 2 / np.sqrt(rough_ess(Spread.of(stein.position, batches), len(columns)).min())
 
     def field(self, coordinate: int) -> Floats:
-        """(draw, column): the component of v along one coordinate."""
+        """(column, draw): the component of v along one coordinate."""
         first, second = self.stein.pairs
         d = len(self.stein.sd)
         linear = np.zeros((d, self.slopes.shape[1]))
         for own, other in ((first, second), (second, first)):
             linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
-        return -(self.slopes[coordinate] + self.stein.position @ linear) * self.stein.sd[coordinate]
+        component = self.slopes[coordinate][:, None] + linear.T @ self.stein.position.T
+        return np.asarray(-component * self.stein.sd[coordinate])
 
     def _averages_along(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
         """`averages`, also regressed on the Stein terms of the features of one coordinate."""
@@ -107,17 +110,19 @@ class ControlVariates:
         """
         averages = self._averages_along(features, slopes)
         fields = {coordinate: self.field(coordinate) for coordinate in slopes}
-        shape = (len(self.batches), len(features), self.columns.shape[1])
-        plain, direct, by_parts = np.empty(shape), np.empty(shape), np.zeros(shape)
+        shape = (len(self.batches), len(features), len(self.columns))
+        direct, by_parts = np.empty(shape), np.zeros(shape)
         means = features.mean(axis=1)
-        for term, feature in enumerate(features - means[:, None]):
-            products = feature[:, None] * self.columns
-            plain[:, term] = np.add.reduceat(products, self.batches.edges[:-1])
-            direct[:, term] = averages @ products
-            if slopes:
-                zero_mean = sum(fields[c] * slope[term][:, None] for c, slope in slopes.items())
-                by_parts[:, term] = averages @ (zero_mean - feature[:, None] * self.explained)
+        centred = features - means[:, None]
+        plain = self.batches.product_sums(centred, self.columns.T)
         plain /= self.batches.sizes[:, None, None]
+        for term, feature in enumerate(centred):
+            direct[:, term] = averages @ (feature * self.columns).T
+            if slopes:
+                zero_mean = -feature * self.explained
+                for coordinate, slope in slopes.items():
+                    zero_mean += slope[term] * fields[coordinate]
+                by_parts[:, term] = averages @ zero_mean.T
         wobble = by_parts - by_parts.mean(axis=0)
         blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
         sharp = direct + np.clip(blend, 0, 1) * by_parts

@@ -17,14 +17,18 @@ PARTS = {
     "peer": speed.peer,
     "first-call": speed.first_call,
     "growth": speed.growth,
+    "attach": speed.attaching,
     "calls": speed.calls,
     "refits": refits.run,
 }
 
 
 def markdown(table):
-    table = table.reset_index()
-    rows = [[f"{x:.3g}" if isinstance(x, float) else x for x in row] for row in table.values]
+    table = table.reset_index().rename(columns={"index": ""})
+    rows = [
+        [f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else x for x in row]
+        for row in table.values
+    ]
     lines = [table.columns, ["---"] * table.shape[1], *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

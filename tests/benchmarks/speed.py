@@ -5,11 +5,14 @@ import json
 import logging
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -111,6 +114,29 @@ def growth():
         xr.Dataset(dict(idata["posterior"].data_vars)).to_netcdf(path, engine="h5netcdf")
         with xr.open_dataset(path, chunks={"group": 250}) as lazy:
             measure("10,000 groups, on Dask", model, trace(posterior=lazy))
+    return pd.DataFrame(rows).T
+
+
+def attaching():
+    """Wall seconds for `attach`, beside a copy of the file that is also flushed to disk."""
+    from tests.benchmarks.models import logistic_fit
+
+    def copy(path):
+        with shutil.copyfile(path, path.with_suffix(".copy")).open("rb") as file:
+            os.fsync(file.fileno())
+
+    rows = {}
+    for draws in (4_000, 80_000):
+        model, idata = logistic_fit.__wrapped__(1_000, 10_000, draws)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trace.nc")
+            idata.to_netcdf(str(path), engine="h5netcdf")
+            pms.compute_sensitivity(idata, model=model, progressbar=False)
+            jobs = {"attach, s": partial(pms.attach, path, idata), "copy, s": partial(copy, path)}
+            times = {
+                name: min(timeit.repeat(job, number=1, repeat=3)) for name, job in jobs.items()
+            }
+            rows[f"{path.stat().st_size / 1e6:.0f} MB"] = times
     return pd.DataFrame(rows).T
 
 

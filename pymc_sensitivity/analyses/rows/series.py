@@ -67,8 +67,11 @@ def _element_rows(
     rows.spread, rows.estimator[:] = spread, setting.series_name(marginal)
     if marginal.discrete:
         for at, element in enumerate(elements):
-            own = (z[:, [at]], marginal.take(np.array([at])), *held.get(element, ("", None)))
-            estimates, rows.constraint[at] = discrete_row(setting, *own)
+            one = marginal.take(np.array([at]))
+            label, constraint = held.get(element, ("", None))
+            estimates, rows.constraint[at] = discrete_row(
+                setting, z[:, [at]], one, label, constraint
+            )
             rows.estimates.put([at], estimates)
     else:
         rows.estimates = _continuous_rows(setting, scores, spread, axes, block.elements.size)
