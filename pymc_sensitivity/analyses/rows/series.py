@@ -74,7 +74,7 @@ def _element_rows(
             )
             rows.estimates.put([at], estimates)
     else:
-        rows.estimates = _continuous_rows(setting, scores, spread, axes, block.elements.size)
+        rows.estimates = _continuous_rows(setting, scores, spread, axes, block)
         for at in np.flatnonzero(np.isin(elements, list(held)) & spread.fits_cells).tolist():
             row = CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
             one = marginal.take(np.array([at]))
@@ -102,9 +102,9 @@ def _take(axes: Ints | None, at: int) -> Ints | None:
 
 
 def _continuous_rows(
-    setting: Setting, scores: Floats, spread: Spread, axes: Ints | None, size: int
+    setting: Setting, scores: Floats, spread: Spread, axes: Ints | None, block: PriorBlock
 ) -> Estimates:
-    large, controls = size > LARGE_VARIABLE, setting.controls
+    large, controls = block.elements.size > LARGE_VARIABLE, setting.controls
     basis = HermiteBasis.matching(spread)
     if controls is None:
         columns = setting.columns.astype(np.float32) if large else setting.columns
@@ -124,7 +124,10 @@ def _continuous_rows(
     )
 
     suspect = estimates.unresolved.any(axis=1)
-    for at in np.flatnonzero((suspect | (not large)) & spread.fits_cells).tolist():
+    # A histogram finds structure too fine to show in the last terms. Single random effects, which
+    # are many and carry no verdict, go without.
+    screened = not (large or block.random_effect)
+    for at in np.flatnonzero((suspect | screened) & spread.fits_cells).tolist():
         row = CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
         means = row.means(scores[:, [at]])
         if suspect[at] or needs_ladder(
@@ -144,9 +147,7 @@ def _add_simulation_error(
     for replicate in block.replicates:
         marginal = replicate.take(elements)
         scores = finite_scores(marginal, z)
-        again = _continuous_rows(
-            plain, scores, Spread.of(scores, setting.batches), None, len(elements)
-        )
+        again = _continuous_rows(plain, scores, Spread.of(scores, setting.batches), None, block)
         norms.append(again.norm)
         # The curve is a posterior quantity over the prior density, and only the latter changes.
         curves.append(marginal.logpdf(points).T)
