@@ -52,8 +52,9 @@ def discrete_estimates(
         for field in (values[:, None], mean / root_mass, error / root_mass)
     )
     norm, norm_mcse = energy.root()
+    no = np.zeros_like(in_tail)
     drawn = (score[0], curve, curve_mcse)
-    return Estimates.one_row(norm, norm_mcse, in_tail, np.zeros_like(in_tail), *drawn), name
+    return Estimates.one_row(norm, norm_mcse, in_tail, no, no, *drawn), name
 
 
 def _values(z: Floats, marginal: Marginal, whole_prior: bool) -> Floats:

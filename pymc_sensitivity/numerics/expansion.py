@@ -95,6 +95,8 @@ class Estimates:
     in_tail: Bools
     #: The basis is too coarse for the influence function.
     unresolved: Bools
+    #: It took splines, whose curves are noisier.
+    rough: Bools
     score: Floats  # (row, point)
     curve: Floats  # (row, column, point)
     curve_mcse: Floats
@@ -114,6 +116,7 @@ class Estimates:
             norm_mcse=np.full(pairs, np.nan),
             in_tail=np.zeros(pairs, bool),
             unresolved=np.zeros(pairs, bool),
+            rough=np.zeros(pairs, bool),
             score=np.full((n_rows, CURVE_POINTS), np.nan),
             curve=np.full(points, np.nan),
             curve_mcse=np.full(points, np.nan),

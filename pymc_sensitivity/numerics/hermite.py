@@ -131,6 +131,7 @@ def hermite_estimates(
         norm_mcse=norm_mcse.T * scale,
         in_tail=in_tail.T,
         unresolved=unresolved.T,
+        rough=np.zeros_like(unresolved.T),
         score=points.T,
         curve=curve * scale[..., None] ** 2,
         curve_mcse=curve_mcse * scale[..., None] ** 2,

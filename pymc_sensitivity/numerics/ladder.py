@@ -66,12 +66,7 @@ def ladder_estimates(
     coefficients = basis.T @ fine
     rest = fine - basis @ coefficients
     if sharpen is not None:
-        smooth = np.hstack([*base, rungs[0]])
-        if correction is None:
-            coefficients[:, : smooth.shape[1]] = sharpen(smooth / root_mass)
-        else:  # The density ratio takes no constraint.
-            sharp = sharpen(correction.transpose(smooth) / root_mass)
-            coefficients[:, : smooth.shape[1], 1:] = sharp[..., 1:]
+        _sharpen(coefficients, np.hstack(base), rungs[0], root_mass, correction, sharpen)
 
     sizes = [block.shape[1] for block in (*base, *rungs)]
     blocks = [Energy.of(c) for c in np.split(coefficients, np.cumsum(sizes)[:-1], axis=1)]
@@ -97,7 +92,31 @@ def ladder_estimates(
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
     unresolved = too_coarse(halves, energy)
-    return Estimates.one_row(norm, norm_mcse, in_tail, unresolved, points, curve[0], curve_mcse[0])
+    flags = (in_tail, unresolved, used[len(base)] & blocks[len(base)].exceeds(_SLOW * energy.value))
+    return Estimates.one_row(norm, norm_mcse, *flags, points, curve[0], curve_mcse[0])
+
+
+def _sharpen(
+    coefficients: Floats,
+    base: Floats,
+    rung: Floats,
+    root_mass: Floats,
+    correction: Correction | None,
+    sharpen: Sharpen,
+) -> None:
+    """Improve the base's coefficients in place, and the first rung's where it plainly holds signal.
+
+    Control variates have a little bias on rough functions, which must not pass for signal.
+    """
+    n_base, n_both = base.shape[1], base.shape[1] + rung.shape[1]
+    total = Energy.of(coefficients[:, :n_base]).value
+    signal = Energy.of(coefficients[:, n_base:n_both]).exceeds(WORTHWHILE * total)
+    functions = np.hstack([base, rung]) if signal.any() else base
+    wanted = (np.arange(functions.shape[1]) < n_base)[:, None] | signal
+    if correction is not None:
+        functions = correction.transpose(functions)
+        wanted[:, 0] = False  # The density ratio takes no constraint.
+    np.copyto(coefficients[:, : len(wanted)], sharpen(functions / root_mass), where=wanted)
 
 
 def _climb(blocks: list[Energy], n_base: int) -> Bools:

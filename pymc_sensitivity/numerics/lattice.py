@@ -141,8 +141,8 @@ def lattice_estimates(
     rim = means.shape[1] // 32
     at_rim = squares[inner][np.r_[:rim, -rim:0]].sum(axis=0)
     in_tail |= rests_on_tail(10 * at_rim, whole, energy)
-    unresolved = too_coarse(steps, energy)
-    return Estimates.one_row(norm, norm_mcse, in_tail, unresolved, points, curve, curve_mcse)
+    flags = (in_tail, too_coarse(steps, energy), np.zeros_like(in_tail))
+    return Estimates.one_row(norm, norm_mcse, *flags, points, curve, curve_mcse)
 
 
 class Spreader:

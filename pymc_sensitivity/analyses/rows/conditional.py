@@ -77,7 +77,7 @@ class Conditioner:
         if self.everywhere:
             return np.asarray(possible)
         wanted = rows.estimates.in_tail.any(axis=1)
-        # What control variates leave imprecise is the jump of an indicator, which lines suit.
+        # What control variates leave imprecise is an indicator or an odd shape, which lines suit.
         if self.density.setting.controls is not None and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
             wanted[singles] |= self._imprecise(rows.estimates)[singles].any(axis=1)
@@ -85,7 +85,10 @@ class Conditioner:
 
     def _imprecise(self, estimates: Estimates) -> Bools:
         norm, error = estimates.norm, estimates.norm_mcse
-        return self._indicators & (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
+        noisy = (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
+        # A rough density ratio is a posterior of an odd shape, such as one with two modes.
+        odd = estimates.rough[:, :1] & (self._cost * self.density.setting.fit.n_rows <= LINE_BUDGET)
+        return np.asarray((self._indicators & noisy) | odd)
 
     @cached_property
     def _indicators(self) -> Bools:
@@ -175,7 +178,8 @@ class Conditioner:
             return  # Equal cells miss narrow modes that the series resolves.
         if not self.everywhere:
             better = (old.in_tail | (new.norm_mcse < old.norm_mcse)) & ~new.in_tail
-            if not (better & (old.in_tail | self._imprecise(old))).any():
+            steadier = np.median(new.curve_mcse, axis=2) < np.median(old.curve_mcse, axis=2)
+            if not ((better & old.in_tail) | ((better | steadier) & self._imprecise(old))).any():
                 return
             kept = ~better & ~old.in_tail
             for field in ("norm", "norm_mcse", "in_tail", "unresolved"):
