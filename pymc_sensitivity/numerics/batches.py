@@ -44,6 +44,11 @@ class Batches:
     def slices(self) -> list[slice]:
         return [slice(start, stop) for start, stop in pairwise(self.edges)]
 
+    def thinned(self, each: int) -> list[Ints]:
+        """At most `each` evenly spaced draws of every batch."""
+        spaced = (np.linspace(rows.start, rows.stop - 1, each) for rows in self.slices)
+        return [np.unique(rows.round().astype(int)) for rows in spaced]
+
     def sums(self, values: Floats) -> Floats:
         """Sum (draw, ...) within each batch, giving (batch, ...)."""
         return np.stack([values[rows].sum(axis=0, dtype=float) for rows in self.slices])

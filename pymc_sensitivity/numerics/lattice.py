@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import convolve1d
 from scipy.special import softmax
 
 from pymc_sensitivity.numerics.arrays import Floats, Ints
@@ -130,6 +131,7 @@ def lattice_estimates(
 
     influence = (fine / np.sqrt(cells.mass)[:, None])[:, inner]
     boxes = influence.reshape(len(fine), CURVE_POINTS, -1, fine.shape[2]).mean(axis=2)
+    boxes = _without_sawtooth(boxes)
     points = cells.middles[inner].reshape(CURVE_POINTS, -1).mean(axis=1)
     curve, curve_mcse = boxes.mean(axis=0).T, boxes.std(axis=0, ddof=1).T / np.sqrt(len(fine))
 
@@ -143,6 +145,16 @@ def lattice_estimates(
     in_tail |= rests_on_tail(10 * at_rim, whole, energy)
     flags = (in_tail, too_coarse(steps, energy), np.zeros_like(in_tail))
     return Estimates.one_row(norm, norm_mcse, *flags, points, curve, curve_mcse)
+
+
+def _without_sawtooth(boxes: Floats) -> Floats:
+    """Filter (batch, point, column) curves, except where that moves them by more than noise.
+
+    A lattice step spans two points, so alternate points are fed by different draws.
+    """
+    tooth = convolve1d(boxes, np.array([1, -4, 6, -4, 1]) / 16, axis=1, mode="mirror")
+    is_noise = np.abs(tooth.mean(axis=0)) < 4 * tooth.std(axis=0, ddof=1) / np.sqrt(len(boxes))
+    return np.asarray(boxes - tooth * is_noise)
 
 
 class Spreader:

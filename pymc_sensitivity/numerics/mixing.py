@@ -46,5 +46,7 @@ def _doubt(chains: Floats) -> str:
         chains = chains[:, : chains.shape[1] // 2 * 2].reshape(2, -1)
     rhat, ess = float(array_stats.rhat(chains)), min(float(array_stats.ess(chains)), chains.size)
     doubts = [f"R-hat {rhat:.2f}"] * (rhat > HIGHEST_RHAT)
-    doubts += [f"only {ess:.0f} effective draws"] * (ess < FEWEST_EFFECTIVE_DRAWS)
+    doubts += [f"only {np.nan_to_num(ess):.0f} effective draws"] * (
+        not ess >= FEWEST_EFFECTIVE_DRAWS
+    )
     return " and ".join(doubts)

@@ -299,11 +299,7 @@ class _Prior:
 
     def _batch_rows(self, count: int) -> list[Ints]:
         batches = self.survey.setting.batches
-        each = -(-count // len(batches))
-        return [
-            np.unique(np.linspace(rows.start, rows.stop - 1, each).round().astype(int))
-            for rows in batches.slices
-        ]
+        return batches.thinned(-(-count // len(batches)))
 
     def _lines(self, wanted: list[int]) -> Lines | None:
         survey, kept = self.survey, [0, *(1 + at for at in wanted)]

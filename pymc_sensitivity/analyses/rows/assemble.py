@@ -16,6 +16,7 @@ from pymc_sensitivity.numerics.functionals import statistic_name
 from pymc_sensitivity.numerics.marginal import Marginal
 from pymc_sensitivity.numerics.mixing import mixing_doubts
 from pymc_sensitivity.numerics.spread import Spread
+from pymc_sensitivity.results.reasons import joined_by_element
 from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
 
 #: An event, or the tail beyond a quantile, must be drawn this often.
@@ -133,16 +134,9 @@ def _trust(setting: Setting, rows: Rows) -> dict[str, Any]:
             )
         ),
     ]
-    doubts = np.broadcast_arrays(*about_draws, *about_norms)
-    present = np.array(
-        [np.broadcast_to(d.astype(bool), overflow.shape) for d in about_draws + about_norms]
-    )
-    reliable = ~present.any(axis=0)
-    reason = np.full(overflow.shape, "", object)
-    phrases = zip(*(doubt[~reliable] for doubt in doubts), strict=True)
-    reason[~reliable] = ["; ".join(filter(None, own)) for own in phrases]
-    draws_reliable = ~present[: len(about_draws)].any(axis=0)
-    return {"reliable": reliable, "reason": reason, "draws_reliable": draws_reliable}
+    reason = joined_by_element(*about_draws, *about_norms)
+    draws_reliable = joined_by_element(*about_draws) == ""
+    return {"reliable": reason == "", "reason": reason, "draws_reliable": draws_reliable}
 
 
 def _quantity_doubts(setting: Setting) -> tuple[list[str], list[str]]:

@@ -15,6 +15,7 @@ from pymc_sensitivity.graph.lines import ColumnsAt, element_line, family_lines
 from pymc_sensitivity.numerics.arrays import Bools, Floats, Ints
 from pymc_sensitivity.numerics.cells import Cells
 from pymc_sensitivity.numerics.expansion import Estimates
+from pymc_sensitivity.numerics.hermite import HermiteBasis
 from pymc_sensitivity.numerics.lattice import (
     LATTICE_POINTS,
     Lines,
@@ -23,6 +24,7 @@ from pymc_sensitivity.numerics.lattice import (
     lattice_means,
     overall,
 )
+from pymc_sensitivity.numerics.spread import Spread
 
 #: The terms of the density that "auto" aims to evaluate for one line, and the most it evaluates in
 #: all: for rows with a verdict that rest on a tail, and for the rest.
@@ -37,6 +39,10 @@ _OVERHEAD = 20
 _FEW_ELEMENTS = 16
 # An error above this, both in posterior sds and as a share of a large norm, is worth a line.
 _IMPRECISE, _LARGE_NORM = 0.04, 0.3
+# So is a norm whose weight is centred this many posterior sds from the draws.
+_STRAINED = 0.9
+# A quantity has a long tail when some draw is this many sds from its mean.
+_LONG_TAIL = 8
 
 
 @dataclass
@@ -77,18 +83,24 @@ class Conditioner:
         if self.everywhere:
             return np.asarray(possible)
         wanted = rows.estimates.in_tail.any(axis=1)
-        # What control variates leave imprecise is an indicator or an odd shape, which lines suit.
         if self.density.setting.controls is not None and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
-            wanted[singles] |= self._imprecise(rows.estimates)[singles].any(axis=1)
+            wanted[singles] |= self._imprecise(rows.estimates, rows.spread)[singles].any(axis=1)
         return np.asarray(wanted & possible & (rows.draws_doubt == ""))
 
-    def _imprecise(self, estimates: Estimates) -> Bools:
-        norm, error = estimates.norm, estimates.norm_mcse
-        noisy = (norm > _LARGE_NORM) & (error > _IMPRECISE * np.maximum(norm, 1))
-        # A rough density ratio is a posterior of an odd shape, such as one with two modes.
-        odd = estimates.rough[:, :1] & (self._cost * self.density.setting.fit.n_rows <= LINE_BUDGET)
-        return np.asarray((self._indicators & noisy) | odd)
+    def _imprecise(self, estimates: Estimates, spread: Spread) -> Bools:
+        """Where control variates do poorly and a line does well."""
+        norm, columns = estimates.norm, self.density.setting.columns
+        error = np.where(norm > _LARGE_NORM, estimates.norm_mcse / np.maximum(norm, 1), 0)
+        # Under conflict the norm's weight lies out in the posterior's tail.
+        strain = np.abs(HermiteBasis.matching(spread).centre - spread.centre) / spread.sd
+        jumps = self._indicators & ((error > _IMPRECISE) | estimates.rough)
+        wanted = (strain[:, None] > _STRAINED) | jumps
+        if self._cost * len(columns) <= LINE_BUDGET:
+            # A line costs next to nothing here. A rough density ratio means an odd shape.
+            long_tailed = (np.abs(columns).max(axis=0) > _LONG_TAIL) & (norm > _LARGE_NORM)
+            wanted |= (error > _IMPRECISE / 2) | long_tailed | estimates.rough[:, :1]
+        return np.asarray(wanted)
 
     @cached_property
     def _indicators(self) -> Bools:
@@ -103,10 +115,7 @@ class Conditioner:
         each = int(batches.sizes.max())
         if not self.everywhere:
             each = min(each, max(LINE_BUDGET // (len(batches) * self._cost), _FEWEST_DRAWS_A_BATCH))
-        return [
-            np.unique(np.linspace(rows.start, rows.stop - 1, each).round().astype(int))
-            for rows in batches.slices
-        ]
+        return batches.thinned(each)
 
     @property
     def _cost(self) -> int:
@@ -170,16 +179,19 @@ class Conditioner:
         else:
             marginal = block.elements.marginal.take(plan.elements[[row - plan.first_element]])
             constraint, size = plan.constraints.get(label), 1
+        spread = rows.spread.take([row])
         cells = Cells.between(window[0], window[1], means.shape[1])
         correction = correction_for(label, constraint, marginal, cells, label in plan.constraints)
-        new = lattice_estimates(means, cells, rows.spread.take([row]), correction)
+        new = lattice_estimates(means, cells, spread, correction)
         new.curve[:, 0] /= size
         if new.unresolved.sum() > old.unresolved.sum():
             return  # Equal cells miss narrow modes that the series resolves.
         if not self.everywhere:
             better = (old.in_tail | (new.norm_mcse < old.norm_mcse)) & ~new.in_tail
             steadier = np.median(new.curve_mcse, axis=2) < np.median(old.curve_mcse, axis=2)
-            if not ((better & old.in_tail) | ((better | steadier) & self._imprecise(old))).any():
+            if not (
+                (better & old.in_tail) | ((better | steadier) & self._imprecise(old, spread))
+            ).any():
                 return
             kept = ~better & ~old.in_tail
             for field in ("norm", "norm_mcse", "in_tail", "unresolved"):

@@ -15,7 +15,7 @@ from pymc_sensitivity.graph.priors import prior_blocks
 from pymc_sensitivity.graph.quantities import select_elements
 from pymc_sensitivity.numerics.arrays import Ints
 from pymc_sensitivity.numerics.constraints import NAMED, Constraint
-from pymc_sensitivity.results.selection import Coords, Element, Names, match_names
+from pymc_sensitivity.results.selection import Coords, Element, Names, as_list, match_names
 
 Constraints = Mapping[str, str | Constraint | None] | None
 
@@ -119,16 +119,16 @@ def _chosen(fit: Fit, asked: Names) -> tuple[list[str], dict[str, list[str]]]:
     free = [rv.name for rv in fit.model.free_RVs]
     if asked is None:
         return free, {}
-    listed = [asked] if isinstance(asked, str) else list(asked)
+    listed = as_list(asked)
+    whole = {name for name in listed if isinstance(name, str)}
     single: dict[str, list[str]] = {}
     for position, name in enumerate(listed):
         variable = str(name).partition("[")[0]
-        if name not in fit.model.named_vars and variable in fit.model.named_vars:
+        if name in whole and name not in fit.model.named_vars and variable in fit.model.named_vars:
             single.setdefault(variable, []).append(name)
             listed[position] = variable
-    whole = {asked} if isinstance(asked, str) else set(asked)
     # A Deterministic has an implied prior only when it is named.
-    derived = [v.name for v in fit.model.deterministics if v.name in listed]
+    derived = [v.name for v in fit.model.deterministics if v.name in whole or v.name in single]
     names = match_names(listed, free + derived, argument="prior_var_names")
     return names, {name: labels for name, labels in single.items() if name not in whole}
 

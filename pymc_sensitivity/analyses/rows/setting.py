@@ -6,19 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.graph.blocks import PriorBlock
 from pymc_sensitivity.graph.fit import Fit
 from pymc_sensitivity.graph.quantities import Quantities
 from pymc_sensitivity.numerics.arrays import Floats, Ints
-from pymc_sensitivity.numerics.batches import Batches
+from pymc_sensitivity.numerics.batches import Batches, refuse_few_draws
 from pymc_sensitivity.numerics.control_variates import ControlVariates
 from pymc_sensitivity.numerics.functionals import Functionals, Statistic
 from pymc_sensitivity.numerics.marginal import Marginal
 from pymc_sensitivity.numerics.mixing import batches_for
 from pymc_sensitivity.numerics.reweight import Targets
 
-FEWEST_DRAWS = 40
 # Elements are worked on in chunks of about this many draws or coefficients.
 _CHUNK_VALUES = 2**19
 
@@ -42,11 +40,7 @@ class Setting:
     def of(
         cls, fit: Fit, quantities: Quantities, statistics: Sequence[Statistic] = ("mean",)
     ) -> Self:
-        if fit.n_rows < FEWEST_DRAWS:
-            raise SensitivityError(
-                f"The trace has {fit.n_rows} draws, and no error can be measured with fewer than "
-                f"{FEWEST_DRAWS}. Sample more."
-            )
+        refuse_few_draws(fit.n_rows)
         values = quantities.values
         batches = batches_for(values[:, np.isfinite(values).all(axis=0)], fit.n_chains)
         targets = Targets.of(values, batches)

@@ -48,12 +48,12 @@ def test_control_variates_cut_the_error():
     assert np.std(errors["auto"]) < np.std(errors["series"]) / 3
 
 
-@pytest.mark.parametrize("y", [0, 5, 8, 12, 25])
+@pytest.mark.parametrize("y", [0, 5, 6, 7, 8, 12, 25])
 def test_the_default_is_right_under_prior_data_conflict(y):
     model, exact = exact_models.conflict(y)
     group = group_of(model, normal_draws(y / 2, 0.5))
     assert group.reliable.item()
-    assert group.norm.item() == pytest.approx(exact, rel=0.02)
+    assert group.norm.item() == pytest.approx(exact, rel=0.01)
     assert (group.estimator.item() == "conditional") or y < 12
 
 
@@ -65,6 +65,13 @@ def test_conditional_curves_reach_where_no_draw_does():
     assert z.max() > draws["x"].max() + 1
     exact = (z - 6) * stats.norm.pdf(z, 6, 0.5**0.5) / stats.norm.pdf(z)
     np.testing.assert_allclose(row.influence[0, z > 7], exact[z > 7], rtol=0.04)
+
+
+def test_conditional_curves_have_no_sawtooth():
+    model, exact = exact_models.regression()
+    options = {"prior_var_names": "level", "var_names": "rate", "method": "conditional"}
+    row = group_of(model, exact.draw(4000, 0), **options).isel(prior=0, quantity=0)
+    assert np.abs(np.diff(row.influence, 4)).max() / 16 < 0.1 * row.influence_mcse.max()
 
 
 def test_conflict_is_resolved_where_the_conditional_along_the_axis_is_narrow():

@@ -75,6 +75,11 @@ def test_bad_arguments_name_the_cause(arms, options, message):
         group_of(*arms, **options)
 
 
+def test_a_variable_in_place_of_its_name_is_refused(arms):
+    with pytest.raises(pms.SensitivityError, match="names as strings"):
+        group_of(*arms, prior_var_names=arms[0]["mu"])
+
+
 def test_a_model_with_only_improper_priors_lists_them(tmp_path):
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("x"), observed=0.0)
