@@ -130,10 +130,13 @@ def lattice_estimates(
     norm, norm_mcse = energy.root(missed * clear)
 
     influence = (fine / np.sqrt(cells.mass)[:, None])[:, inner]
-    boxes = influence.reshape(len(fine), CURVE_POINTS, -1, fine.shape[2]).mean(axis=2)
-    boxes = _without_sawtooth(boxes)
+    boxes = _without_sawtooth(
+        influence.reshape(len(fine), CURVE_POINTS, -1, fine.shape[2]).mean(axis=2)
+    )
     points = cells.middles[inner].reshape(CURVE_POINTS, -1).mean(axis=1)
     curve, curve_mcse = boxes.mean(axis=0).T, boxes.std(axis=0, ddof=1).T / np.sqrt(len(fine))
+    # Each point is an average over its box, which is off by a 24th of the second difference.
+    curve_mcse = np.hypot(curve_mcse, np.pad(np.diff(curve, 2), [(0, 0), (1, 1)], "edge") / 24)
 
     squares = fine.mean(axis=0) ** 2
     whole = squares.sum(axis=0)
