@@ -70,8 +70,8 @@ def hyperparameter_sensitivity(
 
     Examples
     --------
-    >>> result = pms.hyperparameter_sensitivity(idata, model=model, var_names="mu")
-    >>> result["derivative"].sel(hyperparameter="mu.sigma", quantity="mu")
+    >>> result = pms.hyperparameter_sensitivity(idata, model=model, var_names="g1")
+    >>> result["derivative"].sel(hyperparameter="mu.sigma", quantity="g1")
     """
     fit = bind(idata, model)
     refuse_few_draws(fit.n_rows)

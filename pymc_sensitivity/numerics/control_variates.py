@@ -128,6 +128,9 @@ class ControlVariates:
         sharp = direct + np.clip(blend, 0, 1) * by_parts
         sharp += (sharp - sharp.mean(axis=0)) * (self.optimism - 1)
         sharp += np.roll(plain - plain.mean(axis=0), len(plain) // 2, axis=0) * self.unseen
+        # Fitting the basis to the draws biases a coefficient by a like order, in proportion to it.
+        wave = np.cos(2 * np.pi * np.arange(len(sharp)) / len(sharp)) * np.sqrt(2 * len(sharp))
+        sharp += wave[:, None, None] * sharp.mean(axis=0) * self.unseen**2 / 2
 
         noise = plain.var(axis=0).sum(axis=0)
         moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0) * len(self.batches)

@@ -122,7 +122,7 @@ def test_what_cannot_be_rebuilt_is_listed_and_the_rest_is_usable():
 def test_rebuilding_from_a_deterministic(form, invertible):
     with pm.Model() as model:
         s = pm.HalfNormal("s")
-        chol = pm.expand_packed_triangular(2, pt.stack([s, 0.5 * s, 1 + s]))
+        chol = pm.math.expand_packed_triangular(2, pt.stack([s, 0.5 * s, 1 + s]))
         held = pm.Deterministic("held", form(pm.Normal("z", shape=(2, 3)), s, chol))
     z, scale = DRAWS["z"].reshape(N, 2, 3), DRAWS["tau"]
     [values] = bind(trace_of(model, z=z, s=scale), model).evaluate([held])
