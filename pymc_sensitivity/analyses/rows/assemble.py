@@ -52,14 +52,15 @@ def assemble(setting: Setting, plans: list[Plan], rows: Rows) -> xr.Dataset:
         for name, own in plan.descriptions(setting.fit).items():
             texts[name] += own
     continuous = np.array(texts["measure"], object) == "continuous"
+    gross_error = np.abs(np.take_along_axis(influence, peak, axis=2))[..., 0]
     values = {
         "norm": norm,
         "norm_mcse": np.hypot(estimates.norm_mcse[:, 1:] * units, norm * functionals.units_error),
-        "gross_error": np.abs(np.take_along_axis(influence, peak, axis=2))[..., 0],
+        "gross_error": gross_error,
         "gross_error_mcse": np.take_along_axis(influence_mcse, peak, axis=2)[..., 0],
         "gross_error_is_lower_bound": (peak[..., 0] % (CURVE_POINTS - 1) == 0)
         & continuous[:, None],
-        **_trust(setting, rows),
+        **_trust(setting, rows, gross_error),
         "influence": influence,
         "influence_mcse": influence_mcse,
         "edit_shift": _repeated(rows.edits.shift, repeats),
@@ -112,10 +113,12 @@ def _curve_points(plan: Plan, rows: Rows) -> Floats:
     return np.hstack(parts)
 
 
-def _trust(setting: Setting, rows: Rows) -> dict[str, Any]:
+def _trust(setting: Setting, rows: Rows, gross_error: Floats) -> dict[str, Any]:
     of_draws, of_norms = _quantity_doubts(setting)
     estimates, usable = rows.estimates, np.isfinite(setting.functionals.units)
-    overflow = ~np.isfinite(estimates.norm[:, 1:] + estimates.norm_mcse[:, 1:]) & usable
+    # A curve overflows before its norm does.
+    overflow = ~np.isfinite(estimates.norm[:, 1:] + estimates.norm_mcse[:, 1:] + gross_error)
+    overflow &= usable
     overflow &= (rows.spread.sd > 0)[:, None]
     about_draws = [
         np.array("; ".join(setting.fit.doubts), object),

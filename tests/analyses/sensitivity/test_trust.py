@@ -66,6 +66,14 @@ def test_a_posterior_so_far_out_that_the_norm_overflows(rng):
     assert_doubted(group, "tail")
 
 
+def test_a_curve_that_overflows_while_its_norm_does_not(rng):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x"), 0.001, observed=40.0)
+    group = group_of(model, {"x": rng.normal(40 / (1 + 1e-6), 0.001, 4000)})
+    assert np.isfinite(group.norm).all()
+    assert_doubted(group, "too far into the prior's tail")
+
+
 def test_a_posterior_too_jagged_for_the_basis():
     with pm.Model() as model:
         pm.Normal("y", pm.math.sin(60 * pm.Normal("x")), 0.3, observed=1.0)
