@@ -57,7 +57,7 @@ def attach(path: PathLike, idata: Any = None, *, model: Any = None, **kwargs: An
             raise SensitivityError(f"{path} has no posterior group, so it is not a saved trace.")
         if not results:
             # Imported here so that attaching finished results does not need PyMC.
-            from pymc_sensitivity.analyses.sensitivity import compute_sensitivity
+            from pymc_sensitivity.influence.compute import compute_sensitivity
 
             trace = xr.DataTree.from_dict(stored)
             group = compute_sensitivity(trace, model=model, extend_inferencedata=False, **kwargs)

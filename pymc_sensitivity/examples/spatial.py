@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 
-from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.stats.arrays import Floats
 
 N_SITES = 24
 TRUE_LENGTH, TRUE_NOISE = 0.25, 0.2

@@ -8,8 +8,8 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.stats.arrays import Floats
 
 _COLUMNS = ("density", "mean", "variance")
 _MOST_CURVES = 8

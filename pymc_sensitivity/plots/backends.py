@@ -16,7 +16,7 @@ from matplotlib.colors import Normalize, to_hex
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats
+from pymc_sensitivity.stats.arrays import Floats
 
 _DOTS_PER_INCH = 100
 # Matplotlib's own font has no Chinese, Japanese or Korean.

@@ -11,10 +11,10 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.canvas import Canvas, Panel
 from pymc_sensitivity.plots.labels import row_labels
 from pymc_sensitivity.results.selection import select
+from pymc_sensitivity.stats.arrays import Floats
 
 NOMINAL = "B1"
 COLOURS = {"lower": "C0", "upper": "C1"}

@@ -6,12 +6,12 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
 from pymc_sensitivity.plots.ranking import left_off, most_pressing
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
+from pymc_sensitivity.stats.arrays import Floats
 
 _VISUALS = ("influence", "band", "prior_density", "posterior_density", "zero", "note")
 _AXIS_NOTES = {"noise": "standardised noise", "score": "normal score"}

@@ -9,7 +9,6 @@ from arviz_plots import PlotCollection
 from numpy.typing import ArrayLike
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import DOUBTED, UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.influence import is_skewed_positive
@@ -19,6 +18,7 @@ from pymc_sensitivity.results.predictive import ranked_observations, select_obse
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, match_names
 from pymc_sensitivity.results.trace import read_result
+from pymc_sensitivity.stats.arrays import Floats
 
 NewCanvas = Callable[[dict[str, list[str]], tuple[float, float]], Canvas]
 

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.verdict import SENSITIVE, judge
+from pymc_sensitivity.stats.arrays import Floats, Ints
 
 _PLURALS = {"prior": "priors", "quantity": "quantities"}
 

@@ -8,10 +8,10 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.numerics.arrays import Floats
 from pymc_sensitivity.plots.canvas import Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, shortened
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+from pymc_sensitivity.stats.arrays import Floats
 
 _VISUALS = ("draws", "nominal", "alternative", "reference", "interval", "mean")
 _MOST_PRIORS, _MOST_QUANTITIES = 3, 6

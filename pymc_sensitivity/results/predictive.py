@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.numerics.arrays import Floats, Ints
 from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import (
     Coords,
@@ -17,6 +16,7 @@ from pymc_sensitivity.results.selection import (
     match_names,
     select,
 )
+from pymc_sensitivity.stats.arrays import Floats, Ints
 
 DISTANCES = ("l1", "sup", "kl")
 _PAIR = ("alternative", "observation")

@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.interpolate import CubicSpline
 
 import pymc_sensitivity as pms
-from tests.graph.traces import trace_of
 from tests.oracles import cream, exact_models
+from tests.traces import trace_of
 
 METHODS = ("auto", "series", "conditional")
 BASELINE = "kernel density × loess"

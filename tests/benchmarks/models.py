@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import expit
 
-from tests.graph.traces import trace_of
+from tests.traces import trace_of
 
 #: Groups and rows of the hierarchical logistic regression.
 SIZES = {"small": (100, 2_000), "large": (1_000, 10_000)}

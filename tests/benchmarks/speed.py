@@ -91,7 +91,7 @@ def growth():
     import xarray as xr
 
     from tests.benchmarks.models import logistic_fit
-    from tests.graph.traces import trace
+    from tests.traces import trace
 
     rows = {}
 

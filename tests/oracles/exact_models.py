@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 from scipy import stats
 
-from tests.graph.traces import trace_of
 from tests.oracles.grid import GridPosterior
+from tests.traces import trace_of
 
 
 def traced(model, exact, draws):

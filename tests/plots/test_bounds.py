@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
-from tests.analyses.bounds_cases import located
-from tests.graph.traces import trace_of
+from tests.bounds.cases import located
+from tests.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

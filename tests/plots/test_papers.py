@@ -6,8 +6,8 @@ import pymc as pm
 import pytest
 
 import pymc_sensitivity as pms
-from tests.analyses.test_levels import NARROWER, SDS, chain_fit
-from tests.analyses.test_predictive import NARROW, compute, gamma_poisson, regression
+from tests.alternatives.test_compare_levels import NARROWER, SDS, chain_fit
+from tests.predictive.test_predictive import NARROW, compute, gamma_poisson, regression
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

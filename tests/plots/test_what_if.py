@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
-from tests.analyses.test_what_if import hierarchy, located
+from tests.alternatives.test_what_if import hierarchy, located
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import pytest
 import pymc_sensitivity as pms
 from pymc_sensitivity.errors import StaleResultError
 from pymc_sensitivity.reporting.markup import Estimate
-from tests.graph.traces import trace_of
 from tests.results import made_up
+from tests.traces import trace_of
 
 
 class Page(HTMLParser):

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import pymc_sensitivity as pms
-from pymc_sensitivity.numerics.edits import EDITS
+from pymc_sensitivity.influence.edits import EDITS
 from pymc_sensitivity.results.schema import FORMAT_VERSION, STATISTICS
 
 PAIR = ("prior", "quantity")

@@ -1,0 +1,1 @@
+"""The posterior under another prior: `what_if` and `compare_levels`."""

@@ -1,0 +1,56 @@
+"""Sample a model again under an alternative prior."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_sensitivity.alternatives.edited_model import edited_model
+from pymc_sensitivity.alternatives.log_weights import Reweighting
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.stats.arrays import Floats
+
+_FEWEST_CHAINS, _MOST_CHAINS = 2, 4
+_FEWEST_DRAWS, _MOST_DRAWS = 1000, 5000
+
+
+def draws_under(
+    fit: Fit, rival: Reweighting, chosen: Quantities, sample_kwargs: Mapping[str, Any]
+) -> tuple[Floats, int, list[str]]:
+    """The quantities' (draw, quantity) values in a refit, its number of chains, and any doubts."""
+    edited = edited_model(fit.model, rival.comparisons)
+    defaults = {
+        "chains": int(np.clip(fit.n_chains, _FEWEST_CHAINS, _MOST_CHAINS)),
+        "draws": int(np.clip(fit.n_draws, _FEWEST_DRAWS, _MOST_DRAWS)),
+        "initvals": _start(fit, rival, edited),
+        "random_seed": 0,
+        "compute_convergence_checks": False,
+    }
+    if any(variable.type.dtype.startswith("float") for variable in edited.free_RVs):
+        defaults["target_accept"] = 0.95
+    if {"step", "nuts"} & sample_kwargs.keys():
+        defaults.pop("target_accept", None)
+    try:
+        refit = bind(pm.sample(model=edited, **{**defaults, **sample_kwargs}), edited)
+    except pm.exceptions.SamplingError as error:
+        raise SensitivityError(str(error).splitlines()[0]) from error
+    free = {variable.name: refit.values(variable.name) for variable in fit.model.free_RVs}
+    moved = fit.with_values(free, np.zeros(refit.n_rows, int))
+    return chosen.at(moved), refit.n_chains, refit.doubts
+
+
+def _start(fit: Fit, rival: Reweighting, edited: pm.Model) -> dict[str, Any]:
+    """A nominal draw that the alternative allows, or else the model's own initial values."""
+    free = {variable.name for variable in edited.free_RVs}
+    allowed = np.flatnonzero(np.isfinite(rival.log_weights))
+    start = {}
+    for variable in fit.model.free_RVs:
+        name, own = variable.name, fit.model.rvs_to_initial_values.get(variable)
+        if name in free and allowed.size and name not in fit.missing:
+            start[name] = np.array(fit.read(variable, allowed[-1:])[0], variable.type.dtype)
+        elif name in free and name not in rival.variables and isinstance(own, np.ndarray):
+            start[name] = own
+    return start

@@ -1,1 +1,0 @@
-"""One public computation a file, joining the graph, the numerics and the results."""

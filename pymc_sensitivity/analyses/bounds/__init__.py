@@ -1,1 +1,0 @@
-"""Finite changes of one prior: worst cases, contamination bounds and tipping points."""

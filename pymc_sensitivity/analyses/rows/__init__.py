@@ -1,1 +1,0 @@
-"""The rows of the `sensitivity` group: which there are, and how each is estimated."""

@@ -1,0 +1,1 @@
+"""A wrong random-effects distribution, with very many groups."""

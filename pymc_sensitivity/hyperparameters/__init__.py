@@ -1,0 +1,1 @@
+"""Derivatives in the constants of the priors."""

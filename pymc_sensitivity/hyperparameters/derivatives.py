@@ -1,0 +1,273 @@
+"""The derivative of a model's log-density in each of its hyperparameters, draw by draw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError, disconnected_grad
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.graph.utils import MethodNotDefined
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.evaluate import constant_value
+from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.graph import (
+    as_plain,
+    is_random,
+    lower_dims,
+    op_name,
+    placeholder,
+    rebuild,
+    scalar_constant,
+    sources,
+    stand_ins,
+)
+from pymc_sensitivity.model.log_density import log_terms, observed_values
+from pymc_sensitivity.model.priors.declared import is_imputed
+from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites, support_edges
+from pymc_sensitivity.model.stabilize import stabilize
+from pymc_sensitivity.results.selection import Element, elements_of
+from pymc_sensitivity.stats.arrays import Floats, Ints
+
+#: Widths of the window at an edge of the support, in robust posterior sds.
+EDGE_WIDTHS = (1.0, 0.5, 0.25, 0.125)
+#: A hyperparameter with more elements is passed over, unless it is asked for by name.
+MOST_ELEMENTS = 200
+
+_COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
+_NO_GRADIENT = (NullTypeGradError, NotImplementedError, MethodNotDefined, TypeError)
+_MOVES_EDGE = "it moves an edge of the support in a way that cannot be followed"
+
+
+@dataclass
+class Hyperparameter:
+    """A constant of the model, of any shape."""
+
+    name: str
+    #: The free variable whose prior it belongs to; for a `pm.Data`, its own name.
+    owner: str
+    site: Site
+    value: Floats
+
+
+@dataclass
+class Scores:
+    """What the derivatives in one hyperparameter's elements are estimated from."""
+
+    elements: list[Element]
+    #: Their flat positions in the hyperparameter.
+    positions: Ints
+    #: A change of ordinary size in each element.
+    step: Floats
+    #: Shaped (draw, element): the derivative of the log-density.
+    inside: Floats
+    #: For each of `EDGE_WIDTHS`, the same for the mass that moving edges let in; or empty.
+    at_edges: list[Floats] = field(default_factory=list)
+
+
+class Differentiator:
+    """Finds a fit's hyperparameters, and differentiates its log-density in them."""
+
+    def __init__(self, fit: Fit):
+        self.fit, self.model = fit, fit.model
+        # Gradients would run through a random variable into its parents, so all are cut off.
+        cut, self.restore = stand_ins(self.model.free_RVs)
+        self.cut = cut | observed_values(self.model)
+        self.values = {rv.name: plain for rv, plain in zip(cut, self.restore, strict=True)}
+        self.not_assessed: dict[str, str] = {}
+        self.dists: dict[str, Variable] = {}
+        for rv in self.model.free_RVs:
+            others = {other: value for other, value in self.cut.items() if other is not rv}
+            [self.dists[rv.name]] = lower_dims([as_plain(rebuild([rv], others)[0])])
+        self.hyperparameters = list(self._find())
+
+    def _find(self) -> Iterator[Hyperparameter]:
+        data: dict[Variable, Site] = {}
+        for name, dist in self.dists.items():
+            if is_imputed(self.model, self.model.named_vars[name]):
+                continue
+            found = list(find_sites(dist)) if is_random(dist) else []
+            if not found and self.restore.keys().isdisjoint(ancestors([dist])):
+                self.not_assessed[name] = "its prior has no parameter that varies continuously"
+            literals: dict[Variable, list[Site]] = {}
+            for site in found:
+                if site.constant in self.model.data_vars:
+                    data.setdefault(site.constant, site)
+                else:
+                    literals.setdefault(site.constant, []).append(site)
+            for sites in literals.values():
+                path = "=".join(".".join(site.path) for site in sites)
+                yield Hyperparameter(f"{name}.{path}", name, sites[0], _value(sites[0]))
+        used = set(ancestors([*self.model.basic_RVs, *self.model.potentials]))
+        for variable in self.model.data_vars:
+            is_number = variable.type.ndim == 0 and variable.type.dtype.startswith("float")
+            if variable in data or (is_number and variable in used):
+                site = data.get(variable, Site((), variable))
+                yield Hyperparameter(variable.name, variable.name, site, _value(site))
+
+    def users(self, hyper: Hyperparameter) -> list[str]:
+        """The free variables whose priors a hyperparameter enters."""
+        if not hyper.site.is_data:
+            return [hyper.owner]
+        return [n for n, dist in self.dists.items() if hyper.site.constant in ancestors([dist])]
+
+    def scores(self, hyper: Hyperparameter) -> Scores | None:
+        """The scores of a hyperparameter, or None, with the reason in `not_assessed`."""
+        try:
+            return self._scores(hyper)
+        except SensitivityError as error:
+            self.not_assessed[hyper.name] = str(error)
+        except _NO_GRADIENT:
+            self.not_assessed[hyper.name] = "PyMC's log-density has no derivative in it"
+        return None
+
+    def _scores(self, hyper: Hyperparameter) -> Scores:
+        constant = hyper.site.constant
+        plain, stand_in = placeholder(constant)
+        terms, dists = self._with_input(hyper, {constant: stand_in}, plain)
+        # The constant may be an int8, which has no gradient.
+        h = pt.tensor(dtype="float64", shape=plain.type.shape)
+        edges = [
+            (self.values[name], rebuild([edge], {plain: h})[0], side)
+            for name, dist in dists.items()
+            for edge, side in (support_edges(dist) if is_random(dist) else [])
+            if plain in sources([edge])
+        ]
+        moved = {value for value, _, _ in edges}
+        for name, term in terms.items():
+            if self.values.get(name) not in moved and self._cuts_off(
+                term, plain, only_infinite=True
+            ):
+                raise SensitivityError(_MOVES_EDGE)
+        density = sum(term.sum() for term in rebuild(list(terms.values()), {plain: h}))
+
+        def evaluate(exprs: Sequence[Variable]) -> list[Floats]:
+            fixed = self.restore | {h: pt.as_tensor(hyper.value)}
+            parts = self.fit.evaluate(rebuild(exprs, fixed))
+            return [np.broadcast_to(p, (self.fit.n_rows, *p.shape[1:])) for p in parts]
+
+        spreads = [_spread(evaluate([value])[0]) for value, _, _ in edges]
+        totals: list[Any] = [density] + [
+            _edge_mass(edges, spreads, w) for w in EDGE_WIDTHS if edges
+        ]
+        gradients: list[Any] = [pt.grad(t, h, disconnected_inputs="ignore") for t in totals]
+        slopes = evaluate(gradients)
+        positions, slopes = _free_elements(hyper, slopes)
+        step = np.full(hyper.value.shape, np.mean(spreads[0])) if edges else self._step(hyper)
+        elements = self._elements(hyper)
+        chosen = [elements[at] for at in positions]
+        return Scores(chosen, positions, step.ravel()[positions], slopes[0], slopes[1:])
+
+    def _with_input(
+        self, hyper: Hyperparameter, replace: dict[Variable, Variable], plain: Variable
+    ) -> tuple[dict[str, Variable], dict[str, Variable]]:
+        """The log-densities and the priors that a hyperparameter enters, with it as an input."""
+        if not hyper.site.is_data:
+            [dist] = rebuild([self.dists[hyper.owner]], replace)
+            term = pm.logp(dist, self.values[hyper.owner], warn_rvs=False)
+            return {hyper.owner: stabilize([term])[0]}, {hyper.owner: dist}
+        model = self.model
+        written = [i for rv in model.basic_RVs for i in rv.owner.inputs] + model.potentials
+        if any(self._cuts_off(x, plain) for x in rebuild(written, self.cut | replace)):
+            raise SensitivityError("the model jumps where it is crossed, as in a comparison")
+        terms = log_terms(model)
+        cut = lower_dims(rebuild(list(terms.values()), self.cut | replace))
+        dists = lower_dims(rebuild(list(self.dists.values()), replace))
+        return (
+            {name: term for name, term in zip(terms, cut, strict=True) if plain in sources([term])},
+            dict(zip(self.dists, dists, strict=True)),
+        )
+
+    def _cuts_off(self, expr: Variable, h: Variable, only_infinite: bool = False) -> bool:
+        """Whether `h` is compared with something random; optionally, only to rule values out."""
+        conditions = [expr]
+        if only_infinite:
+            nodes = [(op_name(v), v.owner.inputs) for v in ancestors([expr]) if v.owner]
+            conditions = [
+                inputs[0]
+                for name, inputs in nodes
+                if name == "Switch" and -np.inf in map(scalar_constant, inputs[1:])
+            ]
+            conditions += [
+                i for name, ins in nodes if name == "CheckParameterValue" for i in ins[1:]
+            ]
+            conditions = [c for condition in conditions for c in _comparisons(condition)]
+        else:
+            conditions = [v for v in ancestors(conditions) if op_name(v) in _COMPARISONS]
+        for comparison in conditions:
+            found = sources([comparison])
+            if h in found and not self.restore.keys().isdisjoint(found):
+                # A check that a product of positive things is positive rules nothing out.
+                sides = [h in sources([side]) for side in comparison.owner.inputs]
+                against_zero = 0 in map(scalar_constant, comparison.owner.inputs)
+                scaled = op_name(comparison.owner.inputs[sides.index(True)]) not in ("Sub", "Add")
+                if not (against_zero and scaled):
+                    return True
+        return False
+
+    def _step(self, hyper: Hyperparameter) -> Floats:
+        if hyper.site.scale is None:
+            return np.where(hyper.value == 0, 1, np.abs(hyper.value))
+        scale = self.fit.evaluate(rebuild([hyper.site.scale], self.restore))[0].mean(axis=0)
+        if scale.size == hyper.value.size:
+            return np.asarray(scale).reshape(hyper.value.shape)
+        return np.full(hyper.value.shape, scale.mean())
+
+    def _elements(self, hyper: Hyperparameter) -> list[Element]:
+        shape, own = hyper.value.shape, self.fit.shape(hyper.owner)
+        axes = [(f"{hyper.name}_dim_{i}", pd.RangeIndex(size)) for i, size in enumerate(shape)]
+        if shape and own[-len(shape) :] == shape:
+            axes = self.fit.axes(hyper.owner)[-len(shape) :]
+        return elements_of(hyper.name, [dim for dim, _ in axes], dict(axes))
+
+
+def _comparisons(condition: Variable) -> Iterator[Variable]:
+    """The comparisons that a logical expression joins."""
+    if op_name(condition) in _COMPARISONS:
+        yield condition
+    elif op_name(condition) == "AND" and {"EQ", "IsInf"} & {*map(op_name, condition.owner.inputs)}:
+        return  # A guard for a single point, such as 0 ** 0.
+    elif condition.owner is not None and condition.type.dtype == "bool":
+        for part in condition.owner.inputs:
+            yield from _comparisons(part)
+
+
+def _value(site: Site) -> Floats:
+    return np.asarray(constant_value(site.constant), float)
+
+
+def _spread(draws: Floats) -> Floats:
+    """A robust posterior sd of each element."""
+    low, high = np.quantile(draws, [0.25, 0.75], axis=0)
+    return np.asarray(np.maximum((high - low) / 1.35, np.finfo(float).tiny))
+
+
+def _edge_mass(edges: list[tuple[Any, Any, int]], spreads: list[Floats], width: float) -> Any:
+    """A sum whose slope is the posterior density at each edge, times the speed of that edge.
+
+    The weights are the kernel that fits a parabola to the density beside a boundary.
+    """
+    total: Any = 0
+    for (value, edge, side), spread in zip(edges, spreads, strict=True):
+        if not value.type.dtype.startswith("float"):
+            raise SensitivityError("it is a bound on whole numbers")
+        u = side * (edge - value) / (width * spread)
+        weight = pt.switch(u < 1, (9 - 36 * u + 30 * u**2) / (width * spread), 0)
+        total = total + side * (disconnected_grad(weight) * edge).sum()
+    return total
+
+
+def _free_elements(hyper: Hyperparameter, slopes: list[Floats]) -> tuple[Ints, list[Floats]]:
+    """Drop infinite bounds, and the upper triangle of a matrix that its lower one determines."""
+    kept = np.isfinite(hyper.value)
+    if hyper.site.is_matrix:
+        kept = kept & np.tri(hyper.value.shape[-1], dtype=bool)
+        if hyper.site.path[-1] != "chol":  # An element and its mirror image move together.
+            slopes = [slope + np.triu(slope, 1).mT for slope in slopes]
+    positions = np.flatnonzero(kept)
+    return positions, [slope.reshape(len(slope), -1)[:, positions] for slope in slopes]

@@ -1,0 +1,1 @@
+"""`compute_sensitivity`: influence functions, derivative norms and ordinary edits."""

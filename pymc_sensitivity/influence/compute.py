@@ -1,0 +1,196 @@
+"""Influence functions, derivative norms and ordinary edits, for every prior and quantity."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+import xarray as xr
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.influence.assemble import assemble
+from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
+from pymc_sensitivity.influence.density import Density
+from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
+from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows
+from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.runner import Runner
+from pymc_sensitivity.influence.series import fill_series_rows
+from pymc_sensitivity.influence.setting import Setting
+from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.quantities import select_quantities
+from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.schema import GROUP
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names
+from pymc_sensitivity.results.trace import set_group, stamp
+
+Method = Literal["auto", "series", "conditional"]
+
+#: The most pairs of prior and quantity in one result, which takes about 2 kB for each.
+MOST_PAIRS = 1_000_000
+
+_log = logging.getLogger("pymc.sensitivity")  # Shown wherever PyMC's own messages are.
+
+
+def compute_sensitivity(
+    idata: Any,
+    *,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    prior_var_names: Names = None,
+    prior_coords: Coords = None,
+    quantities: Mapping[str, Any] | None = None,
+    constraints: Constraints = None,
+    statistics: Statistic | Sequence[Statistic] = "mean",
+    method: Method = "auto",
+    model: Any = None,
+    extend_inferencedata: bool = True,
+    progressbar: bool = True,
+    random_seed: int = 0,
+) -> Any:
+    """Measure how each prior moves each posterior quantity, from the draws that you have.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        The trace. Its posterior may be backed by Dask.
+    var_names, filter_vars, coords : optional
+        The quantities, chosen as in ArviZ. By default, every variable that is not very large.
+    prior_var_names, prior_coords : optional
+        The priors. By default, every free variable. Naming a Deterministic perturbs its implied
+        prior, and a label such as ``"beta[age]"`` chooses one element.
+    quantities : dict, optional
+        Further quantities by name: expressions of the model's variables, or functions of the
+        posterior Dataset. Booleans give probabilities. Without `var_names`, only these are used.
+    constraints : dict, optional
+        What a variable's perturbations keep: "quartiles", "moments", None or a `Constraint`. By
+        default a pooled row keeps the mean and variance that the model learns.
+    statistics : str, float or list of them, default "mean"
+        What the curves and norms are of: "mean", "sd", "median", "lower" and "upper" (the ends of
+        the 95% interval), or the probability of any quantile.
+    method : {"auto", "series", "conditional"}
+        "series" reads the draws alone. "conditional" evaluates the model's density along a line
+        through each draw, which is slower and reaches into tails. "auto" is the series with
+        control variates where they are cheap, and conditional for rows that rest on a tail.
+    model : pymc.Model or bambi.Model, optional
+        By default, the model in context.
+    extend_inferencedata : bool, default True
+        Whether to add the group ``sensitivity`` to `idata`, or to return it alone.
+    progressbar : bool, default True
+        Whether to show progress on work that takes over two seconds.
+    random_seed : int, default 0
+        Seeds the simulation of implied priors. Nothing else is random.
+
+    Returns
+    -------
+    InferenceData, DataTree or Dataset
+        `idata` with the group added, or the group.
+
+    References
+    ----------
+    Gustafson, P. (1996). Aspects of Bayesian robustness in hierarchical models.
+
+    Examples
+    --------
+    >>> import pymc_sensitivity as pms
+    >>> model = pms.examples.eight_schools()
+    >>> idata = pms.examples.fit(model)
+    >>> idata = pms.compute_sensitivity(idata, model=model, var_names=["mu", "tau"])
+    >>> idata["sensitivity"]["norm"].sel(prior="tau").shape
+    (2,)
+    """
+    if method not in get_args(Method):
+        raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
+    wanted = read_statistics(statistics)
+    fit = bind(idata, model)
+    plans, not_assessed = plan_rows(fit, prior_var_names, prior_coords, constraints, random_seed)
+    n_priors = sum(len(plan.labels) for plan in plans)
+    chosen = select_quantities(
+        fit,
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        quantities=quantities,
+        n_priors=n_priors * len(wanted),
+    )
+    _refuse_size(plans, n_priors, len(chosen.elements) * len(wanted))
+    if chosen.left_out:
+        listed = ", ".join(f"{name} ({why})" for name, why in chosen.left_out.items())
+        _log.info("Left out of the quantities: %s. Name them in var_names to add them.", listed)
+
+    with np.errstate(all="ignore"):
+        group = estimate(Setting.of(fit, chosen, wanted), plans, method, progressbar)
+    settings = {
+        "method": method,
+        "statistics": wanted,
+        "var_names": var_names,
+        "filter_vars": filter_vars,
+        "coords": _with_text_keys(coords),
+        "prior_var_names": prior_var_names,
+        "prior_coords": _with_text_keys(prior_coords),
+        "quantities": list(quantities or ()),
+        "constraints": constraints,
+        "random_seed": random_seed,
+        "chains": fit.n_chains,
+        "draws": fit.n_draws,
+    }
+    group = stamp(
+        group,
+        fit.posterior,
+        settings=settings,
+        not_assessed=not_assessed,
+        quantities_left_out=chosen.left_out,
+    )
+    if not extend_inferencedata:
+        return group
+    set_group(idata, GROUP, group)
+    return idata
+
+
+def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: bool) -> xr.Dataset:
+    """The group without its attributes."""
+    fit, density = setting.fit, Density(setting, plans)
+    may_evaluate = evaluates_density(fit, method) and bool(plans)
+    if method == "auto" and may_evaluate:
+        density.add_control_variates()
+    rows = Rows.blank(setting, sum(len(plan.labels) for plan in plans))
+    n_elements = sum(len(plan.elements) for plan in plans)
+    total = n_elements * (1 + (method == "conditional") * CONDITIONAL_COST) + 1
+    with progress("Prior sensitivity", total, progressbar) as advance:
+        run = Runner(fit.lazy, advance)
+        conditioner = Conditioner(density, run, everywhere=method == "conditional")
+        for plan, own in zip(plans, rows.by_plan(plans), strict=True):
+            fill_series_rows(setting, plan, own, run)
+            if may_evaluate:
+                conditioner.improve(plan, own)
+    return assemble(setting, plans, rows)
+
+
+def evaluates_density(fit: Fit, method: Method) -> bool:
+    """Whether a method uses the model's density here. Raises if it must and cannot."""
+    lack = f"the trace lacks {', '.join(fit.missing)}" if fit.missing else ""
+    if method != "series" and not lack and not fit.has_density:
+        lack = "this model's cannot be evaluated"
+    if method == "conditional" and lack:
+        raise SensitivityError(
+            f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
+        )
+    return method != "series" and not lack
+
+
+def _with_text_keys(coords: Coords) -> dict[str, Any] | None:
+    return None if coords is None else {str(dim): value for dim, value in coords.items()}
+
+
+def _refuse_size(plans: list[Plan], n_priors: int, n_quantities: int) -> None:
+    if n_priors * n_quantities <= MOST_PAIRS:
+        return
+    largest = max(plans, key=lambda plan: len(plan.labels))
+    raise SensitivityError(
+        f"{n_priors:,} priors by {n_quantities:,} quantities is past the limit of {MOST_PAIRS:,} "
+        f"pairs. Choose at most {MOST_PAIRS // n_priors:,} quantities with var_names and coords, "
+        f"or at most {MOST_PAIRS // n_quantities:,} priors with prior_var_names and prior_coords "
+        f"({largest.block.variable!r} has {len(largest.labels):,}; its pooled row stays whichever "
+        "elements prior_coords picks)."
+    )

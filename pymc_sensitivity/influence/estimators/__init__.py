@@ -1,0 +1,1 @@
+"""Estimators of an influence function, on bare arrays."""

@@ -1,0 +1,172 @@
+"""Variance reduction from the gradient of the log-posterior.
+
+For any smooth vector field v, the Stein term `div v + v · grad log π` has posterior mean zero. Such
+terms are used twice. Each quantity g is regressed on those of affine fields, g = -Stein(v) + r, so
+that Cov(g, B) = E[v · grad B] + Cov(r, B) by parts. Each coefficient is then the blend of that
+estimate and the plain one which varies least, and both are regressed on the same terms again.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.convergence import rough_ess
+from pymc_sensitivity.stats.monte_carlo import Batches, leave_one_out
+
+# With fewer draws than this for each regressor, the fit flatters itself.
+DRAWS_PER_TERM = 16
+# Later features live in the tails, where a few draws would steer the regression.
+_OWN_TERMS = 4
+
+
+@dataclass(frozen=True)
+class SteinTerms:
+    """The regressors, and the standardised coordinates that they were made from."""
+
+    position: Floats
+    sd: Floats
+    terms: Floats
+    #: The coordinates (l, m) of each term that is linear in the position.
+    pairs: Floats
+
+    @classmethod
+    def of(cls, coordinates: Floats, gradient: Floats) -> Self:
+        n, d = coordinates.shape
+        sd = coordinates.std(axis=0)
+        x, slope = (coordinates - coordinates.mean(axis=0)) / sd, gradient * sd
+        if d * (d + 3) // 2 * DRAWS_PER_TERM <= n:
+            first, second = np.triu_indices(d)
+        else:
+            first = second = np.arange(d)
+        linear = x[:, first] * slope[:, second] + x[:, second] * slope[:, first]
+        terms = np.hstack([slope, linear + 2 * (first == second)])
+        return cls(x, sd, terms, np.stack([first, second]))
+
+    def discrepancy(self, batches: Batches) -> tuple[float, float]:
+        """How far the terms' means are from zero, at worst: in errors, and then in their sds."""
+        means = batches.sums(self.terms) / batches.sizes[:, None]
+        offset = np.abs(means.mean(axis=0))
+        errors = offset / np.sqrt(means.var(axis=0, ddof=1) / len(batches))
+        worst = errors.argmax()
+        return float(errors[worst]), float(offset[worst] / self.terms[:, worst].std())
+
+
+class ControlVariates:
+    """Coefficients with less noise, for functions of the coordinates."""
+
+    def __init__(self, stein: SteinTerms, columns: Floats, batches: Batches) -> None:
+        self.stein, self.batches = stein, batches
+        # Draws last, so that products with a feature run along memory.
+        self.columns = np.ascontiguousarray(columns.T)
+        self.centred = stein.terms - stein.terms.mean(axis=0)
+        self.regress = _inverse(self.centred.T @ self.centred) @ self.centred.T
+        self.slopes = self.regress @ columns
+        self.explained = self.slopes.T @ stein.terms.T
+        plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
+        #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
+        self.averages = plain - _predictions(plain @ stein.terms, self.centred, batches)
+        # The blend is fitted to the same batches that measure the error.
+        self.optimism = np.sqrt(len(batches) / (len(batches) - 3))
+        # Regressions say nothing of the tails that no draw reached, which leave an error of order
+        # 1 / ESS. This is that error as a share of the plain estimate's.
+        self.unseen = 2 / np.sqrt(rough_ess(Spread.of(stein.position, batches), len(columns)).min())
+
+    def field(self, coordinate: int) -> Floats:
+        """(column, draw): the component of v along one coordinate."""
+        first, second = self.stein.pairs
+        d = len(self.stein.sd)
+        linear = np.zeros((d, self.slopes.shape[1]))
+        for own, other in ((first, second), (second, first)):
+            linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
+        component = self.slopes[coordinate][:, None] + linear.T @ self.stein.position.T
+        return np.asarray(-component * self.stein.sd[coordinate])
+
+    def _averages_along(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
+        """`averages`, also regressed on the Stein terms of the features of one coordinate."""
+        if len(slopes) != 1:
+            return self.averages
+        [(coordinate, slope)] = slopes.items()
+        sd = self.stein.sd
+        gradient = self.stein.terms[:, : len(sd)]
+        # Of all directions that move this coordinate, the one whose gradient varies least.
+        direction = _inverse(gradient.T @ gradient)[coordinate]
+        first = slice(_OWN_TERMS)
+        own = (
+            features[first] * (gradient @ direction) + slope[first] * (direction * sd)[coordinate]
+        ).T
+        new = own - own.mean(axis=0)
+        # Where the posterior is normal, little but rounding error is new.
+        ridge = 1e-6 * (new**2).sum(axis=0).max()
+        new -= self.centred @ (self.regress @ new)
+        return self.averages - _predictions(self.averages @ own, new, self.batches, ridge)
+
+    def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
+        """(batch, term, column) from (term, draw) features and their slopes along coordinates.
+
+        With no slopes, the features may be any functions of the draws.
+        """
+        averages = self._averages_along(features, slopes)
+        fields = {coordinate: self.field(coordinate) for coordinate in slopes}
+        shape = (len(self.batches), len(features), len(self.columns))
+        direct, by_parts = np.empty(shape), np.zeros(shape)
+        means = features.mean(axis=1)
+        centred = features - means[:, None]
+        plain = self.batches.product_sums(centred, self.columns.T)
+        plain /= self.batches.sizes[:, None, None]
+        for term, feature in enumerate(centred):
+            direct[:, term] = averages @ (feature * self.columns).T
+            if slopes:
+                zero_mean = -feature * self.explained
+                for coordinate, slope in slopes.items():
+                    zero_mean += slope[term] * fields[coordinate]
+                by_parts[:, term] = averages @ zero_mean.T
+        wobble = by_parts - by_parts.mean(axis=0)
+        blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
+        sharp = direct + np.clip(blend, 0, 1) * by_parts
+        sharp += (sharp - sharp.mean(axis=0)) * (self.optimism - 1)
+        sharp += np.roll(plain - plain.mean(axis=0), len(plain) // 2, axis=0) * self.unseen
+        # Fitting the basis to the draws biases a coefficient by a like order, in proportion to it.
+        wave = np.cos(2 * np.pi * np.arange(len(sharp)) / len(sharp)) * np.sqrt(2 * len(sharp))
+        sharp += wave[:, None, None] * sharp.mean(axis=0) * self.unseen**2 / 2
+
+        noise = plain.var(axis=0).sum(axis=0)
+        moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0) * len(self.batches)
+        # A move far beyond the plain estimate's error means that integrating by parts has failed.
+        helps = (sharp.var(axis=0).sum(axis=0) < noise) & (moved < 16 * noise)
+        chosen = np.where(helps, sharp, plain)
+        chosen[..., 0] += means
+        return chosen
+
+
+def _inverse(gram: Floats) -> Floats:
+    # A trace of ridge, for terms that repeat each other when the posterior is normal.
+    ridge = 1e-9 * np.einsum("...ii->...i", gram).mean(axis=-1)[..., None, None] + 1e-300
+    return np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
+
+
+def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float = 0) -> Floats:
+    """(batch, draw) weights that predict a function's error in each batch from the terms' means.
+
+    Each regression leaves its own batch out. Otherwise it has a bias that no error bar shows.
+    """
+    others = (len(centred) - batches.sizes)[:, None]
+    centres = leave_one_out(batches.sums(centred)) / others
+    grams = leave_one_out(batches.product_sums(centred.T, centred))
+    grams -= others[..., None] * centres[:, None] * centres[..., None]
+    solved = (_inverse(grams + ridge * np.eye(centred.shape[1])) @ means[..., None])[..., 0]
+    weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
+    for batch, rows in enumerate(batches.slices):
+        weights[batch, rows] = 0
+    return np.asarray(weights)
+
+
+def is_smooth(log_density: Floats, slope: Floats) -> bool:
+    """Whether a log-density has no jump or wall along (line, step) paths with these slopes."""
+    if not (np.isfinite(log_density).all() and np.isfinite(slope).all()):
+        return False
+    # Between two points, a smooth or kinked function rises by about a slope at one of them.
+    mismatch = np.abs(np.diff(log_density) - (slope[:, 1:] + slope[:, :-1]) / 2)
+    return bool(np.all(mismatch < 0.01 + np.abs(np.diff(slope))))

@@ -1,0 +1,173 @@
+"""Norms and curves from the coefficients of an influence function in an orthonormal basis.
+
+Coefficients are shaped (batch, term, column, row): one estimate from each batch of draws. Column 0
+belongs to the constant 1, whose "influence function" is the ratio of posterior to prior density.
+The other columns belong to the centred and standardised quantities.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error
+
+CURVE_POINTS = 64
+# A norm is in doubt when more than this share of its square lies beyond the usual extreme draws.
+TAIL_SHARE = 0.5
+# The same for the density ratio, whose tail has less weight than that of any quantity under it.
+RATIO_TAIL_SHARE = 0.15
+# A basis has not converged when halving its cells still adds this share of the squared norm.
+UNRESOLVED_SHARE = 0.1
+# Terms that are shrunk away may still hold a little signal, so part of their error is kept.
+LEAST_ERROR_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Energy:
+    """An unbiased estimate of the sum of some squared coefficients."""
+
+    value: Floats
+    #: What noise adds to the plain sum of squares, and has been taken off it.
+    noise: Floats
+    #: Leave-one-batch-out values, up to a constant.
+    replicates: Floats
+    #: The variance that the estimate has when the true coefficients are zero.
+    null_variance: Floats
+
+    @classmethod
+    def of(cls, coefficients: Floats) -> Self:
+        """Average the products of different batches, in which noise cannot meet itself."""
+        n = len(coefficients)
+        mean = coefficients.mean(axis=0)
+        deviations = coefficients - mean
+        variance = np.einsum("bk...,bk...->k...", deviations, deviations) / (n * (n - 1))
+        pull = np.einsum("bk...,bk...->b...", deviations, deviations / (n - 2) - mean)
+        noise = variance.sum(axis=0)
+        null_variance = 2 * (variance**2).sum(axis=0)
+        return cls((mean**2).sum(axis=0) - noise, noise, pull * (2 / (n - 1)), null_variance)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def where(self, keep: Bools) -> Self:
+        return type(self)(*(getattr(self, f.name) * keep for f in fields(self)))
+
+    @property
+    def error(self) -> Floats:
+        # The jackknife counts the null variance twice.
+        jackknife = jackknife_error(self.replicates) ** 2
+        return np.asarray(np.sqrt(np.maximum(jackknife - self.null_variance, jackknife / 2)))
+
+    @property
+    def shrinkage(self) -> Floats:
+        """The factor on these coefficients that gives a curve the least squared error."""
+        signal = np.maximum(self.value, 0)
+        return np.asarray(signal / np.maximum(signal + self.noise, np.finfo(signal.dtype).tiny))
+
+    def exceeds(self, floor: Floats | float, errors: Ints | float = 3) -> Bools:
+        """Whether it is above a floor, and above zero beyond Monte Carlo error."""
+        return np.asarray((self.value > floor) & (self.value > errors * self.error))
+
+    def root(self, unresolved: Floats | float = 0) -> tuple[Floats, Floats]:
+        """The norm and its error, given the energy that the basis may have missed.
+
+        The delta method fails near zero, so the error is half the longer arm of the square root of
+        a two-error interval.
+        """
+        reach = 2 * np.hypot(self.error, unresolved)
+        square = np.maximum(self.value, 0)
+        norm = np.sqrt(square)
+        arm = np.maximum(
+            norm - np.sqrt(np.maximum(square - reach, 0)), np.sqrt(square + reach) - norm
+        )
+        return norm, arm / 2
+
+
+@dataclass
+class Estimates:
+    """Influence functions and their norms. Every field has the rows of priors first."""
+
+    norm: Floats  # (row, column)
+    norm_mcse: Floats
+    #: The norm rests on a tail that the draws do not reach.
+    in_tail: Bools
+    #: The basis is too coarse for the influence function.
+    unresolved: Bools
+    #: It took splines, whose curves are noisier.
+    rough: Bools
+    score: Floats  # (row, point)
+    curve: Floats  # (row, column, point)
+    curve_mcse: Floats
+
+    @classmethod
+    def one_row(cls, *values: Floats | Bools) -> Self:
+        """From the fields in order, each without its axis of rows."""
+        rows: list[Any] = [value[None] for value in values]
+        return cls(*rows)
+
+    @classmethod
+    def missing(cls, n_columns: int, n_rows: int = 1) -> Self:
+        """Rows that could not be estimated."""
+        pairs, points = (n_rows, n_columns), (n_rows, n_columns, CURVE_POINTS)
+        return cls(
+            norm=np.full(pairs, np.nan),
+            norm_mcse=np.full(pairs, np.nan),
+            in_tail=np.zeros(pairs, bool),
+            unresolved=np.zeros(pairs, bool),
+            rough=np.zeros(pairs, bool),
+            score=np.full((n_rows, CURVE_POINTS), np.nan),
+            curve=np.full(points, np.nan),
+            curve_mcse=np.full(points, np.nan),
+        )
+
+    def take(self, rows: slice | list[int]) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def put(self, rows: slice | Ints | list[int], other: Self) -> None:
+        for field in fields(self):
+            getattr(self, field.name)[rows] = getattr(other, field.name)
+
+
+def with_constant(standardised: Floats) -> Floats:
+    """The (draw, column) matrix that every estimator takes: ones, then the quantities."""
+    return np.column_stack([np.ones(len(standardised)), standardised])
+
+
+def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
+    """Turn (batch, term, column, row) sums of features times columns into batch covariances."""
+    sizes = batches.sizes.astype(sums.dtype)
+    means = sums / sizes[:, None, None, None]
+    quantity_means = (batches.sums(columns[:, 1:]) / sizes[:, None]).astype(sums.dtype)
+    means[:, :, 1:] -= means[:, :, :1].mean(axis=0) * quantity_means[:, None, :, None]
+    return np.asarray(means)
+
+
+def curves(coefficients: Floats, weights: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """Curves and errors, (row, column, point), from (term, column, row) shrinkage weights.
+
+    `basis` is (row, term, point). A weight of NaN leaves a term out altogether.
+    """
+    n, terms, columns, rows = coefficients.shape
+    mean = coefficients.mean(axis=0)
+    error_weights = np.nan_to_num(np.maximum(np.sqrt(weights), LEAST_ERROR_WEIGHT))
+    deviations = ((coefficients - mean) * error_weights).transpose(3, 2, 0, 1)
+    spread = deviations.reshape(rows, columns * n, terms) @ basis
+    spread = spread.reshape(rows, columns, n, -1)
+    variance = np.einsum("rcbt,rcbt->rct", spread, spread) / (n * (n - 1))
+    return (mean * np.nan_to_num(weights)).T @ basis, np.sqrt(variance)
+
+
+def too_coarse(last: Energy, energy: Energy) -> Bools:
+    """Which columns still gain much from the `last` halving of the cells."""
+    gains = last.exceeds(UNRESOLVED_SHARE * energy.value + 0.1**2, errors=4)
+    return np.asarray(gains | gains[0])
+
+
+def rests_on_tail(tail: Floats, whole: Floats, energy: Energy) -> Bools:
+    """Which (column, row) norms rest on the tail, from the tail's part of each squared curve."""
+    # Where the density ratio itself does, no covariance under it can be trusted. Otherwise a
+    # curve that is only noise says nothing, for noise gathers in the tails too.
+    own = (tail > TAIL_SHARE * whole) & energy.exceeds(0.1**2, errors=2.5)
+    return np.asarray((tail[0] > RATIO_TAIL_SHARE * whole[0]) | own)

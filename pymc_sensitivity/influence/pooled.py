@@ -1,0 +1,84 @@
+"""The pooled row of a vector, by the series estimator."""
+
+from functools import partial
+
+import numpy as np
+
+from pymc_sensitivity.influence.cell_row import CellRow, correction_for, discrete_row
+from pymc_sensitivity.influence.edits import pooled_edits
+from pymc_sensitivity.influence.estimators.cells import MOST_SEARCHED
+from pymc_sensitivity.influence.plan import Plan
+from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.runner import Runner
+from pymc_sensitivity.influence.setting import Setting, as_selection, finite_scores
+from pymc_sensitivity.model.priors.blocks import Noise
+from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.convergence import mixing_doubts
+
+# A pooled row's draws are in doubt when more than this share of its elements' are.
+_POORLY_MIXED_SHARE = 0.05
+
+
+def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Rows:
+    """Reuses what the rows of the chosen `elements` found, where those are the whole pool."""
+    fit, block, label = setting.fit, plan.block, str(plan.pooled_label)
+    assert block.pool is not None
+    noise, constraint = block.pool.noise, plan.pooled_constraint()
+    chunks = setting.chunks(np.arange(noise.size))
+    if plan.elements_are_pool:
+        spread, doubts = elements.spread, list(elements.draws_doubt)
+    else:
+        surveyed = list(run(partial(_survey, setting, noise), chunks))
+        spread = Spread.join([spread for spread, _ in surveyed])
+        doubts = [doubt for _, some in surveyed for doubt in some]
+
+    row = Rows.blank(setting, 1)
+    row.spread, row.estimator[0] = spread.pooled(), setting.series_name(noise.marginal)
+    if noise.marginal.discrete:
+        z = noise.draws(fit, slice(None))
+        row.estimates, row.constraint[0] = discrete_row(
+            setting, z, noise.marginal, label, constraint
+        )
+    elif row.spread.fits_cells.all():
+        small = fit.n_rows * noise.size <= MOST_SEARCHED or setting.controls is not None
+        scores = _scores(setting, noise, np.arange(noise.size)) if small else None
+        axes = setting.axes(block, np.arange(noise.size)) if block.pool.shares_scores else None
+        on_cells = CellRow(setting, row.spread, scores, axes)
+        asked = label in plan.constraints
+        correction = correction_for(label, constraint, noise.marginal, on_cells.cells, asked)
+        if scores is None:
+            means = np.asarray(sum(run(partial(_chunk_means, on_cells, noise), chunks)))
+        else:
+            means = on_cells.means(scores)
+        row.estimates = on_cells.estimates(means, correction)
+        row.constraint[0] = correction.name if correction else "none"
+    row.estimates.curve[:, 0] /= noise.size
+
+    row.edits = pooled_edits(
+        lambda: (noise.draws(fit, as_selection(chunk)) for chunk in chunks),
+        noise.marginal,
+        setting.targets,
+        random_effect=block.random_effect,
+        hold_mean=constraint is not None and 1 in constraint.moments,
+        hold_variance=constraint is not None and 2 in constraint.moments,
+        hold_quartiles=constraint is not None and bool(constraint.quantiles),
+    )
+    if (poor := sum(map(bool, doubts))) > _POORLY_MIXED_SHARE * noise.size:
+        row.draws_doubt[0] = f"poor mixing in {poor:,} of the prior's {noise.size:,} elements"
+    row.doubt[0] = next(filter(None, elements.doubt), "")
+    return row
+
+
+def _scores(setting: Setting, noise: Noise, elements: Ints) -> Floats:
+    return finite_scores(noise.marginal, noise.draws(setting.fit, as_selection(elements)))
+
+
+def _survey(setting: Setting, noise: Noise, elements: Ints) -> tuple[Spread, list[str]]:
+    scores = _scores(setting, noise, elements)
+    spread = Spread.of(scores, setting.batches)
+    return spread, mixing_doubts(scores, spread, setting.fit.n_chains)
+
+
+def _chunk_means(row: CellRow, noise: Noise, elements: Ints) -> Floats:
+    return row.means(_scores(row.setting, noise, elements))

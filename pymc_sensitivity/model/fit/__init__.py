@@ -1,0 +1,1 @@
+"""Binding a trace to its model."""

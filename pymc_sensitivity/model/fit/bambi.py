@@ -1,0 +1,76 @@
+"""What differs between a Bambi model's trace and the PyMC model inside it.
+
+Bambi puts an intercept's prior on the model with centred predictors, and then stores the intercept
+of the uncentred model under the same name.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_sensitivity.errors import ModelMismatchError
+from pymc_sensitivity.model.graph import op_name
+
+INTERCEPT_NOTE = "Bambi puts this prior on the intercept at the mean of the predictors"
+
+
+def is_bambi_model(model: Any) -> bool:
+    """Whether an object is a `bambi.Model`. Never imports Bambi."""
+    return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
+
+
+def is_bambi_trace(posterior: xr.Dataset) -> bool:
+    """Whether a posterior says that Bambi made it."""
+    return bool(posterior.attrs.get("modeling_interface") == "bambi")
+
+
+def inner_model(model: Any) -> pm.Model:
+    """The PyMC model of a Bambi model."""
+    if not model.built:
+        model.build()
+    return model.backend.model
+
+
+def intercept_shifts(model: Any) -> dict[Variable, Variable]:
+    """For each centred intercept, what Bambi took off it before storing it."""
+    inner, shifts = inner_model(model), {}
+    for part in model.backend.distributional_components.values():
+        design = part.design_matrix_without_intercept
+        if design is None:
+            continue
+        intercept = inner[_name(part.component.intercept_term)]
+        # A categorical response adds a last axis to the intercept and to every coefficient.
+        slopes = [inner[_name(term)] for term in part.component.common_terms.values()]
+        rows = [slope[None] if slope.ndim == intercept.ndim else slope for slope in slopes]
+        shifts[intercept] = pt.dot(design.mean(axis=0), pt.concatenate(rows))
+    return shifts
+
+
+def _name(term: Any) -> str:
+    return str(term.alias or term.name)
+
+
+def refuse_hidden_centring(model: pm.Model, posterior: xr.Dataset) -> None:
+    """Raise if Bambi's trace comes with a bare PyMC model, which has lost the predictors' means."""
+    # A trace that PyMC drew from the inner model keeps the per-observation Deterministics.
+    unmarked = "__obs__" in model.coords and "inference_library" not in posterior.attrs
+    unmarked = unmarked and any(v.name not in posterior for v in model.deterministics)
+    if not (is_bambi_trace(posterior) or unmarked):
+        return
+    for variable in ancestors(model.observed_RVs):
+        design = variable.owner.inputs[0] if op_name(variable) == "Dot" else None
+        if isinstance(design, Constant) and _is_centred(np.asarray(design.data)):
+            raise ModelMismatchError(
+                "This trace comes from Bambi, which shifts the intercept after sampling in a way "
+                "that its inner PyMC model does not record. Pass the bambi.Model itself as model=."
+            )
+
+
+def _is_centred(design: Any) -> bool:
+    return bool((np.abs(design.mean(axis=0)) <= 1e-5 * np.abs(design).max(axis=0)).all())

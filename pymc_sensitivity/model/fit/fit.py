@@ -1,0 +1,354 @@
+"""A model together with its posterior draws."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
+from pymc_sensitivity.model.evaluate import compile_over_draws
+from pymc_sensitivity.model.fit import bambi, checks
+from pymc_sensitivity.model.fit.align import SAME_MODEL, Aligner, model_dims, model_shape
+from pymc_sensitivity.model.fit.draws import (
+    ALL,
+    ArrayDraws,
+    ChosenDraws,
+    Draws,
+    Selection,
+    TraceDraws,
+    positions,
+)
+from pymc_sensitivity.model.fit.recover import recover
+from pymc_sensitivity.model.graph import as_plain, rebuild, sources
+from pymc_sensitivity.model.log_density import observed_values
+from pymc_sensitivity.results.selection import Element, elements_of
+from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
+from pymc_sensitivity.stats.arrays import Floats
+
+# The most numbers that one evaluation reads from the trace, or computes, at a time.
+BLOCK_ELEMENTS = 2**22
+
+
+@dataclass(eq=False)
+class Fit:
+    """A model and its draws, flattened chain after chain. Made by `bind`."""
+
+    model: pm.Model
+    #: As the user has it. A Fit from `with_values` keeps that of the Fit it came from.
+    posterior: xr.Dataset
+    n_chains: int
+    n_draws: int
+    #: The draws of the graph's variables that are read and not computed.
+    stored: dict[Variable, Draws] = field(default_factory=dict)
+    #: Free variables that the trace lacks, as expressions of stored ones.
+    rebuilt: dict[Variable, Variable] = field(default_factory=dict)
+    #: Where the trace holds something else under a variable's name: what it holds.
+    reported: dict[str, Variable] = field(default_factory=dict)
+    #: Free variables without draws, and why.
+    missing: dict[str, str] = field(default_factory=dict)
+    #: What a reader should know about a variable's prior.
+    notes: dict[str, str] = field(default_factory=dict)
+    #: Phrases that make every result unreliable.
+    doubts: list[str] = field(default_factory=list)
+    n_divergent: int = 0
+    #: False where the log-density is unknown or random, as with minibatches.
+    has_density: bool = True
+    _functions: dict[Any, Any] = field(default_factory=dict, repr=False)
+    _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of draws in all chains."""
+        return self.n_chains * self.n_draws
+
+    @cached_property
+    def lazy(self) -> bool:
+        """Whether Dask holds the posterior."""
+        return any(v.chunks is not None for v in self.posterior.data_vars.variables.values())
+
+    @cached_property
+    def aligner(self) -> Aligner:
+        """The match between the posterior's axes and the model's."""
+        return Aligner(self.posterior, self.model)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """The shape of one draw of a variable of the model."""
+        variable = self.model.named_vars[name]
+        if variable in self.stored:
+            return self.stored[variable].shape
+        if name not in self._shapes:
+            computed = variable not in self.model.basic_RVs and self.can_evaluate(variable)
+            self._shapes[name] = (
+                self.evaluate([variable], slice(1))[0].shape[1:]
+                if computed
+                else model_shape(self.model, variable)
+            )
+        return self._shapes[name]
+
+    def axes(self, name: str) -> list[tuple[str, pd.Index]]:
+        """The name and coordinates of each axis of a variable of the model."""
+        draws = self.stored.get(self.model.named_vars[name])
+        while isinstance(draws, ChosenDraws):
+            draws = draws.source
+        dims = [dim or f"{name}_dim_{i}" for i, dim in enumerate(model_dims(self.model, name))]
+        if isinstance(draws, TraceDraws):
+            named = zip(model_dims(self.model, name), draws.variable.dims[2:], strict=True)
+            dims = [dim or str(own) for dim, own in named]
+        sizes = zip(dims, self.shape(name), strict=True)
+        return [(dim, self.aligner.labels(dim, size)) for dim, size in sizes]
+
+    def elements(self, name: str) -> list[Element]:
+        """The labelled elements of a variable of the model, in C order."""
+        axes = self.axes(name)
+        return elements_of(name, [dim for dim, _ in axes], dict(axes))
+
+    def values(self, name: str, elements: Selection = ALL) -> Floats:
+        """Draws of some flat elements of a variable, shaped (draw, element). Do not write to it."""
+        variable = self.model.named_vars[name]
+        if variable not in self.stored:
+            return np.asarray(self.columns(variable, elements), float)
+        values = np.asarray(self.stored[variable].read(ALL, elements), float)
+        if self.lazy and variable in self.model.free_RVs:  # Otherwise `bind` has checked.
+            checks.refuse_non_finite(name, values)
+        return values
+
+    def columns(self, expr: Variable, elements: Selection = ALL) -> NDArray[Any]:
+        """Some flat elements of an expression, shaped (draw, element), without holding the rest."""
+        [values] = self._evaluate([expr], ALL, elements)
+        return np.broadcast_to(values, (self.n_rows, values.shape[1]))
+
+    def evaluate(self, exprs: Sequence[Variable], rows: Selection = ALL) -> list[NDArray[Any]]:
+        """Expressions of the model's variables at each draw: (N, *shape), or (1, *shape) if fixed.
+
+        An observed variable stands for its data.
+        """
+        return self._evaluate(exprs, rows, None)
+
+    def lacking(self, expr: Variable) -> list[str]:
+        """The free variables without draws that an expression needs."""
+        if not self.missing:
+            return []
+        needed = sources([expr], stop={*self._cuts(), *self.model.free_RVs})
+        return [v.name for v in needed if v in self.model.free_RVs and v.name in self.missing]
+
+    def can_evaluate(self, expr: Variable) -> bool:
+        """Whether the trace holds all that an expression needs."""
+        return not self.lacking(expr)
+
+    def with_values(self, values: Mapping[str, ArrayLike], rows: Selection) -> "Fit":
+        """A one-chain Fit of some rows, with some free variables (or `pm.Data`) replaced."""
+        chosen = positions(rows, self.n_rows)
+        new = {self.model.named_vars[name]: np.asarray(value) for name, value in values.items()}
+        stored: dict[Variable, Draws] = {
+            variable: ChosenDraws(draws, chosen)
+            for variable, draws in self.stored.items()
+            if new.keys().isdisjoint(self._free_parents(variable))
+        }
+        # A rebuilt variable keeps its old draws: it must not follow what it was rebuilt from.
+        stored |= {v: ChosenDraws(_Computed(self, v), chosen) for v in self.rebuilt}
+        stored |= {
+            v: ArrayDraws(x.reshape(len(chosen), *self.shape(v.name))) for v, x in new.items()
+        }
+        missing = {name: why for name, why in self.missing.items() if name not in values}
+        moved = replace(
+            self, n_chains=1, n_draws=len(chosen), stored=stored, rebuilt={}, missing=missing
+        )
+        moved.__dict__.update(aligner=self.aligner, lazy=False)
+        return moved
+
+    def _free_parents(self, variable: Variable) -> list[Variable]:
+        key = ("parents", variable)
+        if key not in self._functions:
+            self._functions[key] = sources([variable], stop=set(self.model.free_RVs))
+        return list(self._functions[key])
+
+    def _cuts(self) -> list[Variable]:
+        """Where evaluation stops: the free variables, and Deterministics it cannot recompute."""
+        free = [v for v in self.model.free_RVs if v.name not in self.missing]
+        free += [v for v in self.model.data_vars if v in self.stored]
+        if not self.missing:
+            return free
+        lost = {self.model.named_vars[name] for name in self.missing}
+        kept = [v for v in self.model.deterministics if v in self.stored]
+        return free + [v for v in kept if not lost.isdisjoint(self._free_parents(v))]
+
+    def _compiled(self, exprs: Sequence[Variable]) -> tuple[list[Variable], Any]:
+        # Rebuilding expressions are the only ones that start from stored Deterministics.
+        rebuilding = any(expr is own for expr in exprs for own in self.rebuilt.values())
+        cuts = [*self.stored, *self.rebuilt] if rebuilding else self._cuts()
+        key = (tuple(exprs), tuple(cuts))
+        if key not in self._functions:
+            if lacking := [name for expr in exprs for name in self.lacking(expr) if not rebuilding]:
+                raise SensitivityError(
+                    f"The trace has no draws of {lacking[0]!r}. Sample again and keep them."
+                )
+            graph = rebuild(exprs, {v: v for v in cuts} | observed_values(self.model))
+            needed = set(ancestors(graph, blockers=cuts))
+            inputs = [v for v in cuts if v in needed]
+            self._functions[key] = inputs, compile_over_draws(inputs, graph)
+        inputs, function = self._functions[key]
+        return inputs, function
+
+    def read(self, variable: Variable, rows: Selection = ALL) -> NDArray[Any]:
+        """Some draws of a stored or rebuilt variable, in its own shape and dtype."""
+        if variable in self.rebuilt:
+            return self.evaluate([self.rebuilt[variable]], rows)[0]
+        draws = self.stored[variable]
+        table = draws.read(rows)
+        return table.reshape(len(table), *draws.shape)
+
+    def _evaluate(
+        self, exprs: Sequence[Variable], rows: Selection, elements: Selection | None
+    ) -> list[NDArray[Any]]:
+        inputs, function = self._compiled(
+            [e if isinstance(e, Variable) else as_plain(e) for e in exprs]
+        )
+
+        def run(block: Selection) -> list[NDArray[Any]]:
+            return list(function(*(self.read(variable, block) for variable in inputs)))
+
+        def kept(values: NDArray[Any]) -> NDArray[Any]:
+            return values if elements is None else values.reshape(len(values), -1)[:, elements]
+
+        chosen = positions(rows, self.n_rows)
+        shapes = [
+            self.stored[v].shape if v in self.stored else self.shape(str(v.name)) for v in inputs
+        ]
+        width = sum(map(prod, shapes))
+        if isinstance(elements, np.ndarray) or elements not in (None, ALL):
+            width += sum(values[0].size for values in run(chosen[:1]))
+        step = max(BLOCK_ELEMENTS // max(width, 1), 2)
+        outputs: list[NDArray[Any]] = []
+        for start in range(0, len(chosen), step):
+            block = slice(start, start + step)
+            parts = [kept(part) for part in run(block if rows is ALL else chosen[block])]
+            if len(chosen) <= step:
+                return [
+                    p if varies else p[:1] for p, varies in zip(parts, function.varies, strict=True)
+                ]
+            outputs = outputs or [
+                np.empty((len(chosen), *p.shape[1:]), p.dtype) if varies else p[:1]
+                for p, varies in zip(parts, function.varies, strict=True)
+            ]
+            for output, part, varies in zip(outputs, parts, function.varies, strict=True):
+                if varies:
+                    output[block] = part
+        return outputs
+
+
+class _Computed:
+    """The draws of a variable that a Fit has rebuilt."""
+
+    def __init__(self, fit: Fit, variable: Variable):
+        self.fit, self.variable, self.shape = fit, variable, fit.shape(str(variable.name))
+
+    def read(self, rows: Selection = ALL, elements: Selection = ALL) -> NDArray[Any]:
+        distinct, inverse = np.unique(positions(rows, self.fit.n_rows), return_inverse=True)
+        return ArrayDraws(self.fit.read(self.variable, distinct)).read(inverse, elements)
+
+
+def resolve_model(model: Any = None) -> pm.Model:
+    """The PyMC model that a call is about: the one given, Bambi's, or the one in context."""
+    if bambi.is_bambi_model(model):
+        return bambi.inner_model(model)
+    found = pm.Model.get_context(error_if_none=False) if model is None else model
+    if found is None:
+        raise SensitivityError("No model: pass model=, or make the call inside `with model:`.")
+    if not isinstance(found, pm.Model):
+        raise SensitivityError(
+            f"model must be a pymc.Model or a bambi.Model, not a {type(found).__name__}."
+        )
+    return found.root
+
+
+def bind(idata: Any, model: Any = None) -> Fit:
+    """Join a trace to its model, or say why they do not belong together."""
+    inner, posterior = resolve_model(model), _posterior(idata)
+    fit = Fit(inner, posterior, posterior.sizes["chain"], posterior.sizes["draw"])
+    if (change := checks.data_change(idata, inner)) is None:
+        _join(fit, idata, model)
+        return fit
+    # Predictions can overwrite a trace's record of its data, so the density has the last word.
+    try:
+        confirmed = _join(fit, idata, model)
+    except SensitivityError:
+        confirmed = False
+    if not confirmed:
+        raise ModelMismatchError(change)
+    return fit
+
+
+def _join(fit: Fit, idata: Any, model: Any) -> bool:
+    """Fill in a Fit, and tell whether the sampler's own log-density confirms the match."""
+    inner, posterior = fit.model, fit.posterior
+    _store(fit)
+    recover(fit)
+    if bambi.is_bambi_model(model):
+        _centre_intercepts(fit, bambi.intercept_shifts(model))
+    else:
+        bambi.refuse_hidden_centring(inner, posterior)
+    if len(fit.missing) == len(inner.free_RVs):
+        raise ModelMismatchError(
+            f"The trace holds {[str(name) for name in posterior.data_vars][:8]}, and none of the "
+            f"model's free variables, {[v.name for v in inner.free_RVs][:8]}. {SAME_MODEL}"
+        )
+    return checks.check_draws(fit, idata)
+
+
+def _posterior(idata: Any) -> xr.Dataset:
+    posterior = get_group(idata, "posterior")
+    if posterior is None:
+        raise SensitivityError("The trace has no posterior group. Pass what pm.sample returned.")
+    posterior = with_chain(posterior)
+    if not all(posterior.sizes.get(dim) for dim in SAMPLE_DIMS):
+        raise SensitivityError(
+            f"The posterior needs draws along 'chain' and 'draw', and has {dict(posterior.sizes)}. "
+            "Pass the trace before it is stacked or averaged."
+        )
+    return posterior
+
+
+def _store(fit: Fit) -> None:
+    model, held = fit.model, fit.posterior.variables
+    for variable in (*model.free_RVs, *model.deterministics):
+        name = variable.name
+        if name not in held or not {*SAMPLE_DIMS} <= {*held[name].dims}:
+            continue
+        free = variable in model.free_RVs
+        try:
+            aligned = fit.aligner.align(name, model_shape(model, variable) if free else None)
+        except ModelMismatchError:
+            if free:
+                raise
+            continue  # A Deterministic that was cut down is still a quantity, as the trace has it.
+        fit.stored[variable] = TraceDraws(aligned)
+
+
+def _centre_intercepts(fit: Fit, shifts: dict[Any, Any]) -> None:
+    """Put Bambi's stored intercepts back on the scale of their priors."""
+    centred = {}
+    for intercept, shift in shifts.items():
+        fit.notes[intercept.name] = bambi.INTERCEPT_NOTE
+        if not isinstance(fit.stored.get(intercept), TraceDraws):
+            continue
+        if fit.can_evaluate(shift):
+            centred[intercept.name] = fit.read(intercept) + fit.evaluate([shift])[0]
+        else:
+            del fit.stored[intercept]
+            fit.missing[intercept.name] = "the trace lacks a slope that its centring needs"
+    # A trace that has lost its attributes may be Bambi's, or PyMC's of the inner model.
+    is_bambis = bambi.is_bambi_trace(fit.posterior) or fit.missing
+    if centred and (is_bambis or checks.fits_better(fit, centred)):
+        for name, values in centred.items():
+            intercept = fit.model[name]
+            fit.stored[intercept] = ArrayDraws(values)
+            fit.reported[name] = intercept - shifts[intercept]

@@ -1,0 +1,1 @@
+"""The model's priors, as one-dimensional distributions that can be perturbed."""

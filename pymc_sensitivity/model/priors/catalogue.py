@@ -1,0 +1,174 @@
+"""A model's priors, as one-dimensional distributions that are ready to perturb."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.graph.basic import Variable
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.graph import detach, sources
+from pymc_sensitivity.model.priors import declared
+from pymc_sensitivity.model.priors.blocks import Learned, NotAssessed, PriorBlock
+from pymc_sensitivity.model.priors.learned import Learning
+from pymc_sensitivity.model.priors.linearity import Flow, distribution_inputs
+from pymc_sensitivity.model.priors.random_effects import Scales, is_positive
+from pymc_sensitivity.model.priors.rules.dispatch import blocks_of, subject_of, support_of
+from pymc_sensitivity.model.priors.rules.law import Declined
+from pymc_sensitivity.model.priors.rules.standardise import UNNORMALISED, Subject
+from pymc_sensitivity.results.reasons import joined
+
+IMPUTED = "it holds imputed data, which is not a prior"
+
+
+def prior_blocks(
+    model: pm.Model, names: Collection[str] | None = None
+) -> list[PriorBlock | NotAssessed]:
+    """The priors of the named free variables, or of all of them, in the model's order.
+
+    Most variables have one block. A time series or an LKJ factor has two.
+    """
+    priors = Priors(model)
+    if unknown := [name for name in names or () if name not in priors.free]:
+        raise SensitivityError(
+            f"{unknown[0]!r} is not a free variable of the model. Its free variables are "
+            f"{', '.join(priors.free)}."
+        )
+    chosen = priors.free if names is None else set(names)
+    return [block for name in priors.free if name in chosen for block in priors.blocks(name)]
+
+
+class Priors:
+    """Joins each variable's own rule to what the rest of the model does with the variable."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model
+        self.free = {variable.name: variable for variable in model.free_RVs}
+        self.variables = set(model.basic_RVs)
+        self._subjects: dict[str, Subject] = {}
+        self._ruled: dict[str, list[PriorBlock | NotAssessed]] = {}
+        self._learned: dict[str, Learned] = {}
+
+    def subject(self, name: str) -> Subject:
+        if name not in self._subjects:
+            self._subjects[name] = subject_of(self.model, self.free[name], self.variables)
+        return self._subjects[name]
+
+    def blocks(self, name: str) -> list[PriorBlock | NotAssessed]:
+        return [self._in_context(b) if isinstance(b, PriorBlock) else b for b in self._rule(name)]
+
+    def _rule(self, name: str) -> list[PriorBlock | NotAssessed]:
+        if name not in self._ruled:
+            subject, variable = self.subject(name), self.free[name]
+            try:
+                if declared.is_imputed(self.model, variable):
+                    raise Declined(IMPUTED)
+                blocks = blocks_of(subject, self.model.rvs_to_transforms[variable])
+                self._ruled[name] = [
+                    self._with_random_effect(b) if isinstance(b, PriorBlock) else b for b in blocks
+                ]
+            except Declined as declined:
+                self._ruled[name] = [subject.not_assessed(str(declined))]
+        return self._ruled[name]
+
+    def _with_random_effect(self, block: PriorBlock) -> PriorBlock:
+        if block.pool is None or block.random_effect or block.elements.marginal.discrete:
+            return block
+        scales, inputs = self._scales
+        return replace(block, random_effect=scales.is_scaled(inputs[block.variable]))
+
+    def _in_context(self, block: PriorBlock) -> PriorBlock:
+        name = block.variable
+        if block.pool is not None and block.pool.form is not None:
+            block = replace(block, pool=replace(block.pool, learned=partial(self._learn, name)))
+        if (cause := self.reshaped.get(name)) is None:
+            return block
+        note = f"because of {cause}, the declared density is not the marginal prior"
+        if block.perturbed != "marginal":
+            note += f"; curves are of its {block.perturbed}"
+        return replace(
+            block,
+            perturbed="declared density",
+            affine=None if self._narrowings[name] else block.affine,
+            note=joined(block.note, note),
+        )
+
+    @cached_property
+    def _narrowings(self) -> dict[str, str]:
+        return {
+            name: declared.narrowing(
+                self.model.rvs_to_transforms[variable],
+                self.subject(name).dist,
+                partial(support_of, self.subject(name)),
+            )
+            if self.model.rvs_to_transforms[variable] is not None
+            else ""
+            for name, variable in self.free.items()
+        }
+
+    @cached_property
+    def reshaped(self) -> dict[str, str]:
+        """The variables whose marginal prior is not their declared one, and the cause."""
+        causes: list[tuple[list[Variable], str]] = [
+            ([self.free[name]], f"{how} on {name}") for name, how in self._narrowings.items() if how
+        ]
+        for potential in self.model.potentials:
+            if not declared.is_likelihood(self.model, potential):
+                touched = self.variables.intersection(sources([potential], stop=self.variables))
+                causes.append((list(touched), f"the Potential {potential.name}"))
+        for name, variable in self.free.items():
+            if self._is_unnormalised(name):
+                parents = declared.parents_of(variable, self.variables)
+                causes.append((parents, f"the unnormalised density of {name}"))
+        # Ancestors count too, since the constant that would normalise the rest depends on them.
+        return {
+            str(variable.name): cause
+            for starts, cause in reversed(causes)
+            for variable in declared.lineage(starts, self.variables)
+        }
+
+    def _is_unnormalised(self, name: str) -> bool:
+        op = self.free[name].owner.op
+        if isinstance(op, CustomDistRV | CustomSymbolicDistRV) or hasattr(op, "n_params"):
+            return any(getattr(block, "note", "") == UNNORMALISED for block in self._rule(name))
+        return isinstance(op, pm.ICAR)
+
+    @cached_property
+    def _scales(self) -> tuple[Scales, dict[str, Variable]]:
+        model = self.model
+        variables = [*model.free_RVs, *model.observed_RVs]
+        uses = [use for v in variables for use in distribution_inputs(v, self.variables)]
+        plain, outputs = detach(variables, [*uses, *model.potentials, *model.deterministics])
+        inputs = dict(zip(self.free, plain, strict=False))
+        sizes = {inputs[name]: self.subject(name).size for name in inputs}
+        positive = {inputs[name] for name in inputs if self._is_positive(name)}
+        return Scales(Flow(outputs), sizes, positive), inputs
+
+    def _is_positive(self, name: str) -> bool:
+        dist = self.subject(name).dist
+        reach = declared.transform_range(self.model.rvs_to_transforms[self.free[name]], dist)
+        return is_positive(dist) or (reach is not None and bool(np.all(reach[0] >= 0)))
+
+    def _learn(self, name: str) -> Learned:
+        if name not in self._learned:
+            self._learned[name] = self._learning.of(name)
+        return self._learned[name]
+
+    @cached_property
+    def _learning(self) -> Learning:
+        ruled = [self._rule(name) for name in self.free]
+        blocks = [block for some in ruled for block in some if isinstance(block, PriorBlock)]
+        forms = {b.variable: b.pool.form() for b in blocks if b.pool and b.pool.form}
+        shapes = {name: self.subject(name).shape for name in self.free}
+        families = {block.variable for block in blocks if block.random_effect}
+        families |= {name for name, v in self.free.items() if declared.is_imputed(self.model, v)}
+        supports = {b.variable: b.elements.marginal.support for b in blocks if _is_plain(b)}
+        return Learning(self.model, forms, shapes, supports, families)
+
+
+def _is_plain(block: PriorBlock) -> bool:
+    """Whether a block's elements are those of its variable, with a fixed prior."""
+    return block.perturbed == "marginal" and block.positions is None and block.labels is None

@@ -1,0 +1,188 @@
+"""Find the constants in a prior, under the names and in the form that the user gave them."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+
+from pymc_sensitivity.model.evaluate import constant_value
+from pymc_sensitivity.model.graph import core_name, is_random, op_name, scalar_constant, sources
+
+# By operation, where PyMC's `logp` does not name the parameters as its `dist` does.
+# None marks one that no user gives, or that is a size.
+_NAMES: dict[str, tuple[str | None, ...]] = {
+    "AutoRegressiveRV": ("rho", "sigma", "init_dist", None),
+    "CensoredRV": ("dist", "lower", "upper"),
+    "DiracDeltaRV": (None,),
+    "DiscreteUniformRV": (None, None),
+    "ExponentialRV": ("scale",),
+    "GARCH11RV": ("omega", "alpha_1", "beta_1", "initial_vol", None, None),
+    "HalfNormalRV": (None, "sigma"),
+    "HyperGeometricRV": (None, None, None),
+    "InterpolatedRV": (None, None, None),
+    "LKJCorrRV": (None, "eta"),
+    "LogitNormalRV": ("mu", "sigma"),
+    "RandomWalkRV": ("init_dist", "innovation_dist", None),
+    "WaldRV": ("mu", "lam", None),
+    "ZeroSumNormalRV": ("sigma", None),
+    "_HurdleRV": ("w", None, "dist"),
+    "_LKJCholeskyCovRV": (None, "eta", "sd_dist"),
+}
+_COUNTS = ("n", "K")
+_RATES = {"ExponentialRV": "lam", "GammaRV": "beta"}
+_EDGES = {
+    "ParetoRV": {"m": -1},
+    "TriangularRV": {"lower": -1, "upper": 1},
+    "TruncatedNormalRV": {"lower": -1, "upper": 1},
+    "TruncatedRV": {"lower": -1, "upper": 1},
+    "UniformRV": {"lower": -1, "upper": 1},
+}
+_VIEWS = frozenset({
+    "DimShuffle", "Cast", "Second", "Alloc", "SpecifyShape", "Identity", "ViewOp",
+    "TensorFromXTensor", "XTensorFromTensor",
+})  # fmt: skip
+_SCALES = ("sigma", "b", "s", "beta")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A constant within one prior."""
+
+    #: Such as ("sigma",) or ("sd_dist", "lam"). That of a `pm.Data` says what it is used as.
+    path: tuple[str, ...]
+    constant: Variable
+    #: For a location, the scale of the same distribution.
+    scale: Variable | None = None
+    #: Whether it is a covariance, its inverse or its Cholesky factor.
+    is_matrix: bool = False
+
+    @property
+    def is_data(self) -> bool:
+        return isinstance(self.constant, SharedVariable)
+
+
+def named_parameters(dist: Variable) -> dict[str, Variable]:
+    """The parameters of a distribution that its user can set."""
+    node, kind = dist.owner, op_name(dist)
+    if hasattr(node.op, "base_rv_op"):
+        *inputs, lower, upper = node.inputs
+        base = named_parameters(node.op.base_rv_op.make_node(*inputs).default_output())
+        # The base's own bounds, if it has any, are not the ones that bind.
+        base = {f"dist.{k}" if k in ("lower", "upper") else k: v for k, v in base.items()}
+        return base | {"lower": lower, "upper": upper}
+    params = list(node.op.dist_params(node))
+    names = _NAMES.get(kind) or _logp_arguments().get(type(node.op), ())
+    if kind.endswith("MixtureRV"):
+        names = (
+            "w",
+            *(f"comp_dists{i if len(params) > 2 else ''}" for i in range(len(params) - 1)),
+        )
+    if kind == "EulerMaruyamaRV":
+        names = ("init_dist", None, *(f"sde_pars{i}" for i in range(len(params) - 2)))
+    if len(names) != len(params):
+        names = tuple(f"param{i}" for i in range(len(params)))
+    counts = () if kind == "NegBinomialRV" else _COUNTS
+    return {n: param for n, param in zip(names, params, strict=True) if n and n not in counts}
+
+
+def support_edges(dist: Variable) -> list[tuple[Variable, int]]:
+    """Each finite edge of the support that a parameter sets: 1 for an upper one, -1 for a lower."""
+    sides, edges = _EDGES.get(op_name(dist), {}), []
+    for name, side in sides.items():
+        edge = named_parameters(dist)[name]
+        if (value := constant_value(edge)) is None or np.isfinite(value).any():
+            edges.append((edge, side))
+    return edges
+
+
+def find_sites(dist: Variable, prefix: tuple[str, ...] = ()) -> Iterator[Site]:
+    """The constants of a distribution whose random parents have been cut off."""
+    params = named_parameters(dist)
+    base = getattr(dist.owner.op, "base_rv_op", dist.owner.op)
+    kind = type(base).__name__
+    for name, param in params.items():
+        name, param = _as_written(kind, name, _unwrapped(param))
+        if is_random(param):
+            yield from find_sites(param, (*prefix, name))
+            continue
+        is_location = name == "mu" or (kind, name) == ("CauchyRV", "alpha")
+        scale = next((params[n] for n in _SCALES if n in params), None) if is_location else None
+        if is_location and (matrix := params.get("cov", params.get("scale"))) is not None:
+            scale = matrix.diagonal(axis1=-2, axis2=-1) ** 0.5  # type: ignore[attr-defined]
+        is_matrix = kind.startswith("Mv") and name in ("cov", "scale", "tau", "chol")
+        for site in _constants((*prefix, name), _unwrapped(param), scale):
+            yield replace(site, is_matrix=is_matrix and site.constant is _unwrapped(param))
+
+
+def _constants(path: tuple[str, ...], param: Variable, scale: Any) -> Iterator[Site]:
+    data = [v for v in sources([param]) if isinstance(v, SharedVariable)]
+    if (value := constant_value(param)) is not None:
+        data = [v for v in data if v.type.dtype.startswith("float") or _feeds_arithmetic(v, param)]
+        if data and param not in data:
+            yield from (Site((), variable) for variable in data)
+        elif np.isfinite(value).any():
+            yield Site(path, param, scale)
+        return
+    yield from (Site((), v) for v in data if v.type.ndim == 0 and _feeds_arithmetic(v, param))
+    # As in `2 * tau` or `1 + nu`. Longer expressions give a number no name to go by.
+    if (role := {"Mul": "factor", "Add": "offset"}.get(op_name(param))) is not None:
+        numbers = [_unwrapped(i) for i in param.owner.inputs if scalar_constant(i) is not None]
+        yield from (Site((*path, role), number) for number in numbers[:1])
+
+
+def _feeds_arithmetic(data: Variable, param: Variable) -> bool:
+    """Whether a variable enters as a number, and not as an index or a size."""
+    param = _unwrapped(param)
+    if param is data or param.owner is None:
+        return param is data
+    arithmetic = type(param.owner.op).__name__ == "Elemwise"
+    inputs = param.owner.inputs if arithmetic else param.owner.inputs[:1]
+    return not op_name(param).startswith("Shape") and any(
+        _feeds_arithmetic(data, i) for i in inputs
+    )
+
+
+def _unwrapped(x: Variable) -> Variable:
+    while (name := op_name(x)) in _VIEWS and not _transposes(x):
+        x = x.owner.inputs[name == "Second"]
+    return x
+
+
+def _transposes(x: Variable) -> bool:
+    order = [axis for axis in getattr(x.owner.op, "new_order", ()) if axis != "x"]
+    return order != sorted(order)
+
+
+def _as_written(kind: str, name: str, param: Variable) -> tuple[str, Variable]:
+    """Undo PyMC's change of a parameter's form, where the graph still shows it."""
+    made_by = op_name(param)
+    inputs = param.owner.inputs if param.owner else []
+    if made_by == "Reciprocal" and name == "scale" and kind in _RATES:
+        return _RATES[kind], inputs[0]
+    if made_by == "Mul" and name == "sigma" and [op_name(i) for i in inputs] == ["Pow", "Sign"]:
+        return "lam" if "StudentT" in kind else "tau", inputs[1].owner.inputs[0]
+    if made_by == "Sigmoid" and name == "p" and kind != "NegBinomialRV":
+        return "logit_p", inputs[0]
+    if name in ("cov", "scale") and made_by == "Blockwise":
+        core = core_name(param)
+        if core == "MatrixInverse":
+            return "tau", inputs[0]
+        if core == "Dot" and inputs[1].owner and inputs[1].owner.inputs[0] is inputs[0]:
+            return "chol", inputs[0]
+    return name, param
+
+
+@cache
+def _logp_arguments() -> dict[type, tuple[str, ...]]:
+    families = [c for c in vars(pm).values() if isinstance(c, type) and "logp" in vars(c)]
+    return {
+        family.rv_type: tuple(inspect.signature(family.logp).parameters)[1:]  # type: ignore[attr-defined]
+        for family in families
+        if issubclass(family, pm.Distribution)
+    }

@@ -1,0 +1,70 @@
+"""List what would be perturbed in a model, before or after it is sampled."""
+
+from typing import Any
+
+import pandas as pd
+
+from pymc_sensitivity.model.fit.fit import resolve_model
+from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
+from pymc_sensitivity.model.priors.catalogue import Priors
+from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.table import WordyTable
+
+_COLUMNS = ("family", "assessed", "perturbed", "elements", "pooled", "random_effect", "learns")
+
+
+def find_priors(model: Any = None) -> pd.DataFrame:
+    """Say for each free variable what is perturbed, or why nothing can be. Needs no trace.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model, optional
+        By default, the model in context.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by variable, in the model's order, with these columns:
+
+        - ``family``: the prior, as it would be written.
+        - ``assessed``: whether any of it can be perturbed.
+        - ``perturbed``: "marginal", "noise", "score", "declared density" or "not assessed".
+        - ``elements``: how many one-dimensional priors it has.
+        - ``pooled``: whether there is also a row that perturbs them all together.
+        - ``random_effect``: whether that pooled row carries the elements' verdict.
+        - ``learns``: which of the family's location and scale the model learns. By default the
+          pooled row holds the mean for the one and the variance for the other.
+        - ``note``: conventions and caveats.
+        - ``reason``: why the variable, or a part of it, is not assessed.
+
+    Examples
+    --------
+    >>> import pymc_sensitivity as pms
+    >>> pms.find_priors(pms.examples.eight_schools()).loc["eta", "learns"]
+    'location and scale'
+    """
+    priors = Priors(resolve_model(model))
+    rows = [_row(priors.subject(name).family, priors.blocks(name)) for name in priors.free]
+    index = pd.Index(list(priors.free), name="variable")
+    return WordyTable(rows, index=index, columns=[*_COLUMNS, "note", "reason"])
+
+
+def _row(family: str, parts: list[PriorBlock | NotAssessed]) -> tuple[Any, ...]:
+    blocks = [part for part in parts if isinstance(part, PriorBlock)]
+    pools = [block.pool for block in blocks if block.pool is not None]
+    learned = {
+        "location": any(pool.learns_location for pool in pools),
+        "scale": any(pool.learns_scale for pool in pools),
+    }
+    notes = [block.note for block in blocks] + [f"pooled: {p.note}" for p in pools if p.note]
+    return (
+        family,
+        bool(blocks),
+        blocks[-1].perturbed if blocks else "not assessed",
+        sum(block.elements.size for block in blocks),
+        bool(pools),
+        any(block.random_effect for block in blocks),
+        " and ".join(name for name, is_learned in learned.items() if is_learned),
+        joined(*(phrase for note in notes for phrase in note.split("; "))),
+        "; ".join(part.reason for part in parts if isinstance(part, NotAssessed)),
+    )

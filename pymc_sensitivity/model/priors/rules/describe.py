@@ -1,0 +1,93 @@
+"""Write a distribution as its user would."""
+
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorType, TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_sensitivity.model.evaluate import constant_value
+from pymc_sensitivity.model.graph import is_random, op_name, sources
+from pymc_sensitivity.model.priors.rules.law import Scope, parameters
+
+_NAMES = {
+    "_lkjcholeskycov": "LKJCholeskyCov",
+    "MultivariateNormal": "MvNormal",
+    "InvGamma": "InverseGamma",
+    "NegBinomial": "NegativeBinomial",
+    "PG": "PolyaGamma",
+    "Clip": "Censored",
+}
+#: Parameters that an operation holds but no user gives.
+_HIDDEN = {
+    "HalfNormal": slice(1, None),
+    "ZeroSumNormal": slice(1),
+    "RandomWalk": slice(2),
+    "AR": slice(2),
+    "CAR": slice(2, 4),
+    "ICAR": slice(1, 2),
+    "GARCH11": slice(4),
+    "Interpolated": slice(0),
+}
+_RATE_LAST = ("Gamma", "Exponential")
+_VIEWS = ("DimShuffle", "Cast", "TensorFromXTensor", "SpecifyShape", "Second", "Alloc")
+_SHOWN_VALUES = 3
+
+
+def describe(dist: TensorVariable, scope: Scope) -> str:
+    """Such as "Normal(0, 2)", "Gamma(2, rate)" or "Normal(f(a, b), sigma)"."""
+    op = dist.owner.op
+    if op_name(dist) in _VIEWS:
+        return describe(dist.owner.inputs[0], scope)
+    name = getattr(op, "_print_name", (op_name(dist),))[0]
+    name = "CustomDist" if name.startswith("CustomDist") else _NAMES.get(name, name)
+    if hasattr(op, "base_rv_op"):
+        *inputs, lower, upper = dist.owner.inputs
+        name, shown = "Truncated", [op.base_rv_op.make_node(*inputs).default_output(), lower, upper]
+    elif hasattr(op, "n_params"):  # A symbolic distribution of pymc.dims.
+        shown = dist.owner.inputs[: op.n_params]
+    else:
+        has_signature = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+        shown = parameters(dist) if has_signature else dist.owner.inputs
+        shown = [tensor for tensor in shown if isinstance(tensor.type, TensorType)]
+    shown = shown[_HIDDEN.get(name, slice(None))]
+    if name == "AsymmetricLaplace":
+        shown = [*shown[1:], shown[0]]
+    if name == "SkewNormal":
+        shown = [shown[-1], *shown[:-1]]
+    if name in _RATE_LAST:
+        shown[-1] = _reciprocal(shown[-1])
+    return f"{name}({', '.join(_parameter(tensor, scope) for tensor in shown)})"
+
+
+def _reciprocal(scale: Any) -> Any:
+    scale = _unwrapped(scale)
+    return scale.owner.inputs[0] if op_name(scale) == "Reciprocal" else 1 / scale
+
+
+def _unwrapped(tensor: Any) -> Any:
+    while op_name(tensor) in _VIEWS and not tensor.name:
+        tensor = tensor.owner.inputs[op_name(tensor) == "Second"]
+    return tensor
+
+
+def _parameter(tensor: Variable, scope: Scope) -> str:
+    tensor = _unwrapped(tensor)
+    if (value := constant_value(tensor)) is not None:
+        return _numbers(value)
+    if not scope.is_parameter(tensor) and hasattr(tensor.owner.op, "dist_params"):  # type: ignore[union-attr]
+        return describe(tensor, scope)  # type: ignore[arg-type]
+    if tensor.name:
+        return tensor.name
+    parents = sources([tensor], stop=scope.variables)
+    names = sorted({p.name for p in parents if p.name and (is_random(p) or p in scope.variables)})
+    return f"f({', '.join(names)})"
+
+
+def _numbers(value: Any) -> str:
+    flat = np.ravel(value)
+    if flat.size and (flat == flat[0]).all():
+        return f"{flat[0]:.4g}"
+    shown = [f"{number:.4g}" for number in flat[:_SHOWN_VALUES]]
+    return f"[{', '.join(shown + ['...'] * (flat.size > _SHOWN_VALUES))}]"

@@ -1,0 +1,327 @@
+"""The quantities of interest: variables of the trace or model, and what the user derives."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import compress
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.graph import sources
+from pymc_sensitivity.model.positions import flat_positions
+from pymc_sensitivity.model.priors.declared import is_imputed
+from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
+from pymc_sensitivity.results.selection import (
+    Coords,
+    Element,
+    FilterVars,
+    Names,
+    as_list,
+    elements_of,
+    match_names,
+)
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+
+#: By default, random effects and Deterministics with more elements than this are left out.
+MOST_EFFECTS = 50
+#: By default, other variables with more elements than this are left out.
+MOST_ELEMENTS = 200
+#: By default, the largest variables are left out until there are no more pairs than this.
+MOST_PAIRS = 100_000
+#: The most values (draws times quantities) that a selection may hold: 4 GB.
+MOST_VALUES = 500_000_000
+
+Chosen = list[tuple[Source, Ints]]
+
+
+@dataclass
+class Quantities:
+    """The chosen quantities and their draws."""
+
+    elements: list[Element]
+    #: Shaped (draw, quantity).
+    values: Floats
+    #: "continuous", "probability" or "discrete", for each quantity.
+    kinds: list[str]
+    #: Variables that the defaults passed over, and why.
+    left_out: dict[str, str]
+    _fit: Fit = field(repr=False)
+    _chosen: Chosen = field(repr=False)
+    _recomputable: Bools | None = field(default=None, repr=False)
+
+    def at(self, moved: Fit) -> Floats:
+        """The same quantities on a Fit from `with_values`; NaN where they cannot be recomputed."""
+        return np.where(self.recomputable, self._recompute(moved), np.nan)
+
+    @property
+    def recomputable(self) -> Bools:
+        """Which quantities follow from the free variables, one draw at a time.
+
+        Tried on a few draws, since a trace may have been edited and a function may mix draws.
+        """
+        if self._recomputable is None:
+            rows = np.linspace(0, self._fit.n_rows - 1, 5).astype(int)
+            again, known = self._recompute(self._fit.with_values({}, rows)), self.values[rows]
+            with np.errstate(all="ignore"):
+                slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
+                self._recomputable = (np.abs(again - known) <= slack).all(axis=0)
+        return self._recomputable
+
+    def take(self, kept: Bools) -> "Quantities":
+        """Some of the quantities."""
+        parts = np.split(kept, np.cumsum([len(flat) for _, flat in self._chosen])[:-1])
+        chosen = [(s, flat[own]) for (s, flat), own in zip(self._chosen, parts, strict=True)]
+        return Quantities(
+            list(compress(self.elements, kept)),
+            self.values[:, kept],
+            list(compress(self.kinds, kept)),
+            self.left_out,
+            self._fit,
+            [(source, flat) for source, flat in chosen if len(flat)],
+        )
+
+    def reads(self, data: Variable) -> Bools:
+        """Which quantities may be computed from a `pm.Data`, given the free variables."""
+        model = self._fit.model
+        found = [
+            data in sources(model.deterministics if s.expr is None else [s.expr], model.free_RVs)
+            for s, _ in self._chosen
+        ]
+        return np.repeat(found, [len(flat) for _, flat in self._chosen])
+
+    def _recompute(self, moved: Fit) -> Floats:
+        return np.concatenate([source.at(moved, flat) for source, flat in self._chosen], axis=1)
+
+
+def select_quantities(
+    fit: Fit,
+    *,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    quantities: Mapping[str, Any] | None = None,
+    n_priors: int = 1,
+) -> Quantities:
+    """Choose quantities as ArviZ chooses variables, and add the user's own.
+
+    With `quantities` and no `var_names`, only those are given. When nothing is asked for by name,
+    large variables are left out, so that `n_priors` rows of results stay of a useful size.
+    """
+    extra = _derived(fit, quantities)
+    names, by_default = (
+        ([], False) if extra and var_names is None else _names(fit, var_names, filter_vars)
+    )
+    named = [named_source(fit, name) for name in names]
+    _refuse_unknown_dims(fit, coords, [*named, *extra])
+    chosen = [(source, flat_positions(source.axes, coords)) for source in named]
+    own = [(source, flat_positions(source.axes, coords)) for source in extra]
+    left_out: dict[str, str] = {}
+    if by_default:
+        room = MOST_PAIRS // max(n_priors, 1) - sum(len(flat) for _, flat in own)
+        chosen, left_out = _defaults(fit, chosen, room)
+        chosen = [(source, _varying(fit, source, flat, left_out)) for source, flat in chosen]
+    chosen = [(source, flat) for source, flat in chosen + own if len(flat)]
+    _refuse_size(fit, chosen)
+
+    elements = [element for source, flat in chosen for element in _elements(source, flat)]
+    labels = pd.Index([element.label for element in elements])
+    if not labels.is_unique:
+        raise SensitivityError(
+            f"Two quantities are called {labels[labels.duplicated()][0]!r}. Rename yours."
+        )
+    values, kinds = np.empty((fit.n_rows, len(elements))), list[str]()
+    for source, flat in chosen:
+        block = source.read(flat)
+        values[:, len(kinds) : len(kinds) + len(flat)] = block
+        kinds += _kinds(block, source.discrete)
+    return Quantities(elements, values, kinds, left_out, fit, chosen)
+
+
+def select_elements(fit: Fit, name: str, coords: Coords) -> Ints:
+    """The flat positions of the elements that `coords` picks. Other dimensions are ignored."""
+    return flat_positions(fit.axes(name), coords) if coords else np.arange(prod(fit.shape(name)))
+
+
+def _derived(fit: Fit, quantities: Mapping[str, Any] | None) -> list[Source]:
+    if quantities is None:
+        return []
+    if not isinstance(quantities, Mapping) or not all(isinstance(k, str) and k for k in quantities):
+        raise SensitivityError(
+            'quantities maps names to expressions or functions, as in {"gap": mu[0] - mu[1]}. '
+            "To choose variables of the trace, use var_names."
+        )
+    for name, value in quantities.items():
+        own = fit.model.named_vars.get(name)
+        if (name in fit.posterior.data_vars or own is not None) and value is not own:
+            raise SensitivityError(
+                f"quantities: {name!r} is already the name of a variable. Choose another name."
+            )
+    return [derived_source(fit, name, value) for name, value in quantities.items()]
+
+
+def _names(fit: Fit, var_names: Names, filter_vars: FilterVars) -> tuple[list[str], bool]:
+    """The chosen variables, and whether they are merely all that were not excluded."""
+    model = fit.model
+    held = [
+        str(name)
+        for name, variable in fit.posterior.data_vars.variables.items()
+        if {"chain", "draw"} <= {*variable.dims} and variable.dtype.kind in "biuf"
+    ]
+    in_model = [v.name for v in (*model.free_RVs, *model.deterministics)]
+    # Samplers order their variables differently, so the model's order is the one that repeats.
+    held = [name for name in in_model if name in held] + [n for n in held if n not in in_model]
+    absent = [name for name in in_model if name not in held]
+    chosen = match_names(var_names, held + absent, filter_vars)
+    asked = as_list(var_names)
+    by_default = all(name.startswith("~") and name not in chosen for name in asked)
+    if by_default or filter_vars is not None:
+        chosen = [name for name in chosen if name in held] or chosen
+    return chosen, by_default
+
+
+def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, str]]:
+    model, left_out = fit.model, {}
+    copies = {value.name for rv, value in model.rvs_to_values.items() if value.name != rv.name}
+    imputed = _imputed(model)
+    effects = _random_effects(model) if any(len(flat) > MOST_EFFECTS for _, flat in chosen) else ()
+    for source, flat in chosen:
+        name, size = source.name, len(flat)
+        variable = model.named_vars.get(name)
+        free = variable in model.free_RVs
+        if variable is None and (name in copies or re.fullmatch(r".+_[a-z-]+__", name)):
+            left_out[name] = "an unconstrained copy of another variable"
+        elif name in imputed:
+            left_out[name] = "imputed data"
+        elif size > (MOST_ELEMENTS if free and variable not in effects else MOST_EFFECTS):
+            left_out[name] = f"{size:,} elements"
+    kept = sorted(
+        (pair for pair in chosen if pair[0].name not in left_out), key=lambda p: len(p[1])
+    )
+    total = sum(len(flat) for _, flat in kept)
+    while total > room and len(kept) > 1:
+        source, flat = kept.pop()
+        left_out[source.name] = f"{len(flat):,} more quantities would make the result too large"
+        total -= len(flat)
+    sized = [pair for pair in chosen if len(pair[1])]
+    if (kept and total <= max(room, 1)) or not sized:
+        return [pair for pair in chosen if pair[0].name not in left_out], left_out
+
+    # Something is better than nothing: the first elements of the smallest variable.
+    real = [pair for pair in sized if pair[0].name not in copies | imputed]
+    source, flat = min(kept or real or sized, key=lambda pair: len(pair[1]))
+    first = flat[: max(min(room, MOST_EFFECTS), 1)]
+    left_out.pop(source.name, None)
+    if len(first) < len(flat):
+        left_out[source.name] = f"all but the first {len(first):,} of {len(flat):,} elements"
+    return [(source, first)], left_out
+
+
+def _varying(fit: Fit, source: Source, flat: Ints, left_out: dict[str, str]) -> Ints:
+    """Drop the fixed elements of a Deterministic, such as a correlation matrix's diagonal."""
+    if len(flat) < 2 or source.expr not in fit.model.deterministics:
+        return flat
+    block = source.read(flat)
+    if block.dtype.kind != "f":  # An event that never happened in the draws is worth a row.
+        return flat
+    rounding = 16 * np.finfo(block.dtype).eps
+    # Only at 0 and 1: an element that barely varies about another value is still a result.
+    fixed = (block == 0).all(axis=0) | (np.abs(block - 1.0) <= rounding).all(axis=0)
+    if fixed.all() or not fixed.any():
+        return flat
+    left_out.setdefault(source.name, f"{fixed.sum()} elements that are always 0 or 1")
+    return flat[~fixed]
+
+
+def _imputed(model: pm.Model) -> set[str]:
+    """The names of imputed values, and of the data that they complete."""
+    names = {str(rv.name) for rv in model.free_RVs if is_imputed(model, rv)}
+    return names | {name.removesuffix("_unobserved") for name in names}
+
+
+def _random_effects(model: pm.Model) -> set[Variable]:
+    """Free variables with random parents, and those that are scaled by another free variable."""
+    free = set(model.free_RVs)
+
+    def parents(variables: Any) -> set[Variable]:
+        return free.intersection(sources(variables, stop=free))
+
+    effects = {rv for rv in free if parents(rv.owner.inputs)}
+    for variable in ancestors([*model.basic_RVs, *model.potentials, *model.deterministics]):
+        if variable.owner is not None and _multiplies(variable.owner.op):
+            factors = [found for i in variable.owner.inputs if (found := parents([i]))]
+            if len(factors) > 1:
+                effects.update(*factors)
+    return effects
+
+
+def _multiplies(op: Any) -> bool:
+    core = getattr(op, "scalar_op", getattr(op, "core_op", op))
+    return type(core).__name__ in ("Mul", "TrueDiv", "Dot", "XDot")
+
+
+def _refuse_unknown_dims(fit: Fit, coords: Coords, chosen: list[Source]) -> None:
+    if not coords:
+        return
+    if not isinstance(coords, Mapping):
+        raise SensitivityError('coords maps dimensions to labels, as in {"arm": ["active"]}.')
+    if sampled := {"chain", "draw"}.intersection(coords):
+        raise SensitivityError(
+            f"coords cannot select along {sampled.pop()!r}, since the result describes the whole "
+            "trace. Select from the trace first, with idata.sel(...)."
+        )
+    dims = [dim for source in chosen for dim, _ in source.axes]
+    known = dict.fromkeys([*dims, *map(str, fit.posterior.dims), *fit.model.coords])
+    match_names(list(coords), [d for d in known if d not in ("chain", "draw")], argument="coords")
+
+
+def _refuse_size(fit: Fit, chosen: Chosen) -> None:
+    total = sum(len(flat) for _, flat in chosen)
+    if not total:
+        raise SensitivityError("The chosen variables have no elements.")
+    if total * fit.n_rows > MOST_VALUES:
+        source, flat = max(chosen, key=lambda pair: len(pair[1]))
+        raise SensitivityError(
+            f"{total:,} quantities are too many; {MOST_VALUES // fit.n_rows:,} fit with these "
+            f"draws. Leave out {source.name!r} ({len(flat):,} elements), or narrow it with coords."
+        )
+
+
+def _elements(source: Source, flat: Ints) -> list[Element]:
+    if not source.axes:
+        return elements_of(source.name, [], {})
+    # Label only the smallest box that holds the chosen elements.
+    index = np.unravel_index(flat, [len(labels) for _, labels in source.axes])
+    box = [
+        np.unique(at, return_inverse=True) if labels.is_unique else (np.arange(len(labels)), at)
+        for at, (_, labels) in zip(index, source.axes, strict=True)
+    ]
+    dims = [dim for dim, _ in source.axes]
+    dims = [dim if dim not in dims[:i] else f"{dim}_{i}" for i, dim in enumerate(dims)]
+    coords = {
+        d: labels[kept] for d, (_, labels), (kept, _) in zip(dims, source.axes, box, strict=True)
+    }
+    elements = elements_of(source.name, dims, coords)
+    inside = np.ravel_multi_index([at for _, at in box], [len(kept) for kept, _ in box])
+    return [elements[position] for position in inside]
+
+
+def _kinds(block: Any, discrete: bool) -> list[str]:
+    if block.dtype.kind == "b":
+        return ["probability"] * block.shape[1]
+    # Some samplers store everything as floats, and an event may have been written as 1.0 or 0.0.
+    whole = np.flatnonzero((block[:16] == np.round(block[:16])).all(axis=0))
+    kinds = np.full(block.shape[1], "continuous", object)
+    if discrete or block.dtype.kind in "iu":
+        kinds[:] = "discrete"
+    binary = ((block[:, whole] == 0) | (block[:, whole] == 1)).all(axis=0)
+    varied = (block[:, whole] != block[:1, whole]).any(axis=0)
+    kinds[whole[binary & varied]] = "probability"
+    return list(kinds)

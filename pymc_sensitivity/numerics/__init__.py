@@ -1,1 +1,0 @@
-"""Estimators on plain arrays: no model, no trace, no labels."""

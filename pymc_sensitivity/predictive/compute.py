@@ -1,0 +1,272 @@
+"""How predictions change under another prior, another likelihood or an approximation."""
+
+from collections.abc import Mapping
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.quantities import select_elements
+from pymc_sensitivity.predictive.densities import CURVES, Sweep, Table, joined
+from pymc_sensitivity.predictive.influence import predictive_influence
+from pymc_sensitivity.predictive.new_data import data_replacements
+from pymc_sensitivity.predictive.outcome import NotPredictable, Outcome
+from pymc_sensitivity.predictive.rivals import (
+    as_rival,
+    read_alternatives,
+    sampling_quality,
+)
+from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.predictive import predictive_group
+from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
+from pymc_sensitivity.results.selection import (
+    Coords,
+    Element,
+    FilterVars,
+    Names,
+    as_list,
+    elements_of,
+    match_names,
+)
+from pymc_sensitivity.results.trace import set_group, stamp
+from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.distances import batch_numbers
+
+MOST_OBSERVATIONS = 200_000
+#: The most numbers that the stored curves may hold: 400 MB.
+MOST_CURVE_VALUES = 50_000_000
+MOST_PAIRS = 2_000_000
+# Beyond this many observations the default grid is halved.
+MANY_OBSERVATIONS = 2000
+FEWEST_POINTS, MOST_POINTS = 17, 1025
+
+
+def compute_predictive_sensitivity(
+    idata: Any,
+    alternative: Any,
+    *,
+    var_names: Names = None,
+    filter_vars: FilterVars = None,
+    coords: Coords = None,
+    data: Mapping[str, ArrayLike] | None = None,
+    locations: ArrayLike | None = None,
+    prior_var_names: Names = None,
+    points: int | None = None,
+    curves: bool = True,
+    random_seed: int | None = 0,
+    model: Any = None,
+    extend_inferencedata: bool = True,
+    progressbar: bool = True,
+) -> Any:
+    """Compare the posterior predictive density of each observation with an alternative's.
+
+    Gives the integral ``l1`` and the supremum ``sup`` of their absolute difference, a bound on
+    each, and the Kullback-Leibler divergence ``kl`` (Kim, Berliner and Kim, equations 2 and 6).
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        The nominal fit.
+    alternative : mapping, tuple, "laplace", or a list or a named dict of these
+        New priors as in `what_if`; a second fit as ``(trace, model)``; or the Gaussian
+        approximation at the posterior's mode.
+    var_names, filter_vars : optional
+        The variables to predict: by default the observed ones. One that was added to the model
+        after sampling, such as ``gp.conditional``, may be named too.
+    coords : mapping, optional
+        Selects observations. With `data`, it labels the new ones, as in ``pm.set_data``.
+    data : mapping, optional
+        New values of ``pm.Data`` predictors. The model is left as it is.
+    locations : array_like, optional
+        One or two coordinates of each observation, against which `plot_predictive` draws.
+    prior_var_names : optional
+        The priors whose influence function on the predictive density is wanted. By default, those
+        that the alternatives change; ``[]`` for none.
+    points : int, optional
+        Nodes of each density's grid: 65, or 33 beyond 2,000 observations.
+    curves : bool
+        Whether to store the densities as well as the distances.
+    random_seed : int, optional
+        For the Laplace draws, for variables that must be simulated, and for placing the grids.
+    model : pymc.Model or bambi.Model, optional
+        Defaults to the model in context.
+    extend_inferencedata : bool
+        Whether to add the group ``predictive_sensitivity`` to `idata`, or to return it alone.
+    progressbar : bool
+        Whether to show progress on long work.
+
+    Examples
+    --------
+    >>> result = pms.compute_predictive_sensitivity(
+    ...     idata, {"tau": pm.HalfNormal.dist(1)}, model=model, extend_inferencedata=False
+    ... )
+    >>> bool((result["l1"] <= result["l1_bound"]).all())
+    True
+    """
+    if data is not None and not (isinstance(data, Mapping) and data):
+        raise SensitivityError('data maps names of pm.Data to new values, as in {"x": [0, 1]}.')
+    if coords is not None and not isinstance(coords, Mapping):
+        raise SensitivityError('coords maps dimensions to labels, as in {"site": ["a", "b"]}.')
+    fit, rng, data = bind(idata, model), np.random.default_rng(random_seed), data or {}
+    batches, doubts = sampling_quality(fit)
+    outcomes, skipped = _outcomes(fit, var_names, filter_vars, data, rng)
+    chosen = [_positions(outcome, None if data else coords) for outcome in outcomes]
+    total = sum(map(len, chosen))
+    points = _checked_points(points, total)
+    _refuse_size(total, 1, points * curves)
+    elements = _elements(outcomes, chosen, coords, bool(data))
+    places = _checked_locations(locations, total)
+
+    alternatives = read_alternatives(fit, alternative, rng)
+    _refuse_size(total, len(alternatives), points * curves)
+    weights = [a.weights for a in alternatives if a.weights is not None]
+    if weights:
+        weighted = batches_for(np.nan_to_num(np.column_stack(weights)), fit.n_chains)
+        batches = min(batches, weighted, key=len)
+    count = min(len(a.batches or batches) for a in alternatives)
+    count = min(count, len(batches))
+
+    tables: list[Table] = []
+    with progress("Predictive densities", total, progressbar) as advance:
+        for outcome, positions in zip(outcomes, chosen, strict=True):
+            rivals = [as_rival(a, outcome, batches, count, data) for a in alternatives]
+            sweep = Sweep(outcome, batch_numbers(batches, count), rivals, points, curves)
+            tables.append(sweep.run(positions, advance))
+    table = joined(tables)
+
+    group = predictive_group(
+        table,
+        elements,
+        alternatives={
+            "alternative": [a.name for a in alternatives],
+            "kind": [a.kind for a in alternatives],
+            "description": [a.description for a in alternatives],
+        },
+        pareto_k=[a.pareto_k for a in alternatives],
+        doubts=[[*doubts, *a.doubts] for a in alternatives],
+        locations=places,
+    )
+    changed = list(dict.fromkeys(name for a in alternatives for name in a.variables))
+    priors = changed if prior_var_names is None else prior_var_names
+    priors_skipped: dict[str, str] = {}
+    if len(priors):
+        influence, priors_skipped = predictive_influence(fit, group, outcomes, chosen, priors)
+        group = group.merge(influence)
+    settings = {"points": points, "new_data": list(data), "random_seed": random_seed}
+    group = stamp(
+        group,
+        fit.posterior,
+        settings=settings,
+        not_assessed=skipped,
+        priors_not_assessed=priors_skipped,
+    )
+    if not extend_inferencedata:
+        return group
+    set_group(idata, PREDICTIVE_GROUP, group)
+    return idata
+
+
+def _outcomes(
+    fit: Fit,
+    var_names: Names,
+    filter_vars: FilterVars,
+    data: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> tuple[list[Outcome], dict[str, str]]:
+    """The variables to predict, and why any others cannot be."""
+    model = fit.model
+    observed = [v.name for v in model.observed_RVs]
+    asked = as_list(var_names)
+    by_default = all(str(name).startswith("~") for name in asked)
+    available = observed if by_default else [*observed, *(v.name for v in model.free_RVs)]
+    if not available:
+        raise SensitivityError("The model has no observed variable. Name one with var_names.")
+    replacements = data_replacements(model, data) if data else {}
+    outcomes, skipped = [], {}
+    for name in match_names(var_names, available, filter_vars):
+        try:
+            outcome = Outcome(fit, name, replacements, rng)
+        except NotPredictable as error:
+            skipped[name] = str(error)
+            continue
+        if data and not outcome.is_new:
+            skipped[name] = f"the new data do not reach {name!r}"
+        else:
+            outcomes.append(outcome)
+    if not outcomes:
+        raise SensitivityError(f"Nothing can be predicted: {'; '.join(skipped.values())}.")
+    return outcomes, skipped
+
+
+def _positions(outcome: Outcome, coords: Coords) -> Ints:
+    if coords:
+        return select_elements(outcome.fit, outcome.name, coords)
+    return np.arange(prod(outcome.shape))
+
+
+def _elements(
+    outcomes: list[Outcome], chosen: list[Ints], coords: Coords, new: bool
+) -> list[Element]:
+    elements: list[Element] = []
+    dims: list[str] = []
+    for outcome, positions in zip(outcomes, chosen, strict=True):
+        axes: dict[str, Any] = dict(outcome.fit.axes(outcome.name))
+        dims += axes
+        if new:
+            axes = dict(zip(axes, outcome.shape, strict=True))
+            axes = {dim: _new_labels(dim, size, coords) for dim, size in axes.items()}
+        labelled = elements_of(outcome.name, list(axes), axes)
+        elements += [labelled[position] for position in positions]
+    if coords:
+        match_names(list(coords), dims, argument="coords")
+    return elements
+
+
+def _new_labels(dim: str, size: int, coords: Coords) -> Any:
+    if coords and dim in coords:
+        if np.shape(coords[dim]) != (size,):
+            raise SensitivityError(f"coords[{dim!r}] must label the {size} new observations.")
+        return coords[dim]
+    return range(size)
+
+
+def _checked_points(points: Any, n_observations: int) -> int:
+    if points is None:
+        return 33 if n_observations > MANY_OBSERVATIONS else 65
+    if not (isinstance(points, Integral) and FEWEST_POINTS <= int(points) <= MOST_POINTS):
+        raise SensitivityError(
+            f"points must be an integer from {FEWEST_POINTS} to {MOST_POINTS}, not {points!r}."
+        )
+    return int(points) | 1  # Odd, so that every second node makes a rule too.
+
+
+def _checked_locations(locations: ArrayLike | None, count: int) -> Floats | None:
+    if locations is None:
+        return None
+    places = np.asarray(locations)
+    if places.dtype.kind not in "iuf" or places.shape not in ((count,), (count, 1), (count, 2)):
+        raise SensitivityError(
+            f"locations must hold one or two numbers for each of the {count:,} observations, and "
+            f"has shape {places.shape}."
+        )
+    return places.reshape(count, -1).astype(float)
+
+
+def _refuse_size(n_observations: int, n_alternatives: int, points: int) -> None:
+    most = min(MOST_OBSERVATIONS, MOST_PAIRS // n_alternatives)
+    if not 0 < n_observations <= most:
+        raise SensitivityError(
+            f"There are {n_observations:,} observations, and from 1 to {most:,} can be compared. "
+            "Select some with coords or var_names, or pass a few predictor values as data."
+        )
+    each = (n_alternatives + 1) * points * len(CURVES) // 2
+    if n_observations * each > MOST_CURVE_VALUES:
+        raise SensitivityError(
+            f"The curves of {n_observations:,} observations are too large to store; "
+            f"{MOST_CURVE_VALUES // each:,} would fit. Pass curves=False, or select with coords."
+        )

@@ -1,0 +1,1 @@
+"""Statistics on bare arrays: no model, no trace, no labels."""

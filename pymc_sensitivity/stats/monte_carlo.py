@@ -1,0 +1,80 @@
+"""Monte Carlo error from batches of consecutive draws."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.stats.arrays import Floats, Ints
+
+FEWEST_DRAWS = 40
+MOST_BATCHES = 32
+FEWEST_BATCHES = 8
+# Batches must be long beside the autocorrelation time, or their means understate the error.
+EFFECTIVE_DRAWS_PER_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Runs of consecutive draws, none of which holds part of one chain and part of another."""
+
+    edges: Ints
+
+    @classmethod
+    def of(cls, n_chains: int, n_draws: int, ess: float = np.inf) -> Self:
+        """Split the draws, into fewer and longer batches when the effective sample is small."""
+        wanted = int(np.clip(ess / EFFECTIVE_DRAWS_PER_BATCH, FEWEST_BATCHES, MOST_BATCHES))
+        if n_chains >= wanted:
+            return cls(np.linspace(0, n_chains, wanted + 1).astype(int) * n_draws)
+        per_chain = min(-(-wanted // n_chains), n_draws)
+        starts = np.linspace(0, n_draws, per_chain + 1).astype(int)[:-1]
+        edges = np.add.outer(np.arange(n_chains) * n_draws, starts).ravel()
+        return cls(np.append(edges, n_chains * n_draws))
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.edges)
+
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(start, stop) for start, stop in pairwise(self.edges)]
+
+    def thinned(self, each: int) -> list[Ints]:
+        """At most `each` evenly spaced draws of every batch."""
+        spaced = (np.linspace(rows.start, rows.stop - 1, each) for rows in self.slices)
+        return [np.unique(rows.round().astype(int)) for rows in spaced]
+
+    def sums(self, values: Floats) -> Floats:
+        """Sum (draw, ...) within each batch, giving (batch, ...)."""
+        return np.stack([values[rows].sum(axis=0, dtype=float) for rows in self.slices])
+
+    def product_sums(self, left: Floats, right: Floats) -> Floats:
+        """Multiply (m, draw) by (draw, n) within each batch, giving (batch, m, n)."""
+        out = np.empty((len(self), len(left), right.shape[1]), np.result_type(left, right))
+        for batch, rows in enumerate(self.slices):
+            np.matmul(left[:, rows], right[rows], out=out[batch])
+        return out
+
+
+def refuse_few_draws(count: int) -> None:
+    """Raise if there are too few draws to split into batches."""
+    if count < FEWEST_DRAWS:
+        raise SensitivityError(
+            f"The trace has {count} draws, and no error can be measured with fewer than "
+            f"{FEWEST_DRAWS}. Sample more."
+        )
+
+
+def leave_one_out(sums: Floats) -> Floats:
+    """Turn (batch, ...) sums into the totals with each batch left out in turn."""
+    return np.asarray(sums.sum(axis=0) - sums)
+
+
+def jackknife_error(replicates: Floats) -> Floats:
+    """Standard error of an estimate from its (batch, ...) leave-one-out replicates."""
+    return np.asarray(np.sqrt((len(replicates) - 1) * replicates.var(axis=0)))

@@ -1,0 +1,202 @@
+"""How posterior summaries move when the draws are reweighted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.marginals.base import normal_logpdf
+from pymc_sensitivity.stats.monte_carlo import Batches
+
+INTERVAL = (0.025, 0.975)
+# The weighted CDF is found at these nominal probabilities, by one matrix product for all weights.
+_LOWER_RUNGS = np.array([0.001, 0.004, 0.011, 0.025, 0.055, 0.12, 0.25, 0.5])
+_WEIGHTS_AT_ONCE = 256
+_CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Draws of the quantities, prepared once for any number of reweightings.
+
+    The statistics are the mean, the sd and then each quantile.
+    """
+
+    batches: Batches
+    mean: Floats
+    sd: Floats
+    #: (quantity, level)
+    quantiles: Floats
+    #: False for a constant or non-finite quantity, whose shifts are NaN.
+    usable: Bools
+    #: (quantity, statistic). False for the sd of an indicator, which only repeats its mean, and
+    #: for a quantile on an atom, which jumps under the smallest change.
+    smooth: Bools
+    #: (draw, quantity), in posterior sds from the mean: as drawn, and sorted.
+    standard: Floats
+    ordered: Floats
+    #: How many draws lie below each rung, which rung each quantile is, and for each
+    #: (draw, quantity) the first rung that it lies below.
+    rungs: Ints
+    level_rungs: Ints
+    first_rung: Ints
+
+    @classmethod
+    def of(cls, values: Floats, batches: Batches, levels: Sequence[float] = INTERVAL) -> Self:
+        """Prepare (draw, quantity) values, to track the quantiles at `levels`."""
+        n = len(values)
+        columns = np.array(values.T, dtype=float, order="C")
+        order = np.argsort(columns, axis=1)
+        ordered = np.take_along_axis(columns, order, axis=1)
+        with np.errstate(all="ignore"):
+            mean, sd = columns.mean(axis=1), columns.std(axis=1)
+            quantiles = np.quantile(ordered, levels, axis=1).T
+            # Rounding error is not spread.
+            usable = np.isfinite(sd) & (sd > 1e-14 * np.abs(mean))
+            standard = np.where(usable, (columns.T - mean) / sd, 0).astype(np.float32)
+
+        def counts(probabilities: Floats) -> Ints:
+            return np.clip(np.rint(probabilities * n), 1, n - 1).astype(int)
+
+        at = np.asarray(levels)
+        rungs = np.unique(counts(np.concatenate([_LOWER_RUNGS, 1 - _LOWER_RUNGS, at])))
+        first_rung = np.empty(columns.shape, np.uint16)
+        np.put_along_axis(first_rung, order, np.searchsorted(rungs, np.arange(n), "right"), axis=1)
+
+        reach = 0.5 * np.minimum(at, 1 - at)
+        below, middle, above = (ordered[:, counts(at + side * reach)] for side in (-1, 0, 1))
+        inner = (ordered > ordered[:, :1]) & (ordered < ordered[:, -1:])
+        return cls(
+            batches=batches,
+            mean=mean,
+            sd=sd,
+            quantiles=quantiles,
+            usable=usable,
+            smooth=np.column_stack([usable, inner.any(1), (below < middle) & (middle < above)]),
+            standard=standard,
+            ordered=np.take_along_axis(standard, order.T, axis=0),
+            rungs=rungs,
+            level_rungs=np.searchsorted(rungs, counts(at)),
+            first_rung=np.ascontiguousarray(first_rung.T),
+        )
+
+    @property
+    def lower(self) -> Floats:
+        return self.quantiles[:, 0]
+
+    @property
+    def upper(self) -> Floats:
+        return self.quantiles[:, -1]
+
+
+def shifts_under(weights: Floats, targets: Targets) -> tuple[Floats, Floats]:
+    """Shifts and their errors, (set, quantity, statistic), under weights that average one."""
+    n, n_quantities = targets.standard.shape
+    shift = np.empty((len(weights), *targets.smooth.shape))
+    mcse = np.empty_like(shift)
+    # Only the departure from equal weights is summed, so small shifts survive single precision.
+    excess = np.nan_to_num(weights - 1).astype(np.float32)
+    height = max(n, len(targets.batches) * min(len(weights), _WEIGHTS_AT_ONCE))
+    width = max(1, _CELLS_AT_ONCE // (height * (len(targets.rungs) + 2)))
+    for first in range(0, n_quantities, width):
+        columns = slice(first, first + width)
+        ladder = _Ladder(targets, columns)
+        for start in range(0, len(weights), _WEIGHTS_AT_ONCE):
+            rows = slice(start, start + _WEIGHTS_AT_ONCE)
+            shift[rows, columns], mcse[rows, columns] = ladder.shifts(excess[rows])
+    unit = np.where(targets.usable, targets.sd, np.nan)[:, None]
+    unit = np.where(np.isnan(weights[:, :1, None]), np.nan, unit)
+    return shift * unit, mcse * unit
+
+
+class _Ladder:
+    """Shifts of some of the quantities, in posterior sds.
+
+    Each error is the spread over batches of the shift's linear expansion, in which the noise
+    that the nominal and the reweighted estimate share cancels.
+    """
+
+    def __init__(self, targets: Targets, columns: slice) -> None:
+        self.batches = targets.batches
+        self.level_rungs = targets.level_rungs
+        self.ordered = targets.ordered[:, columns]
+        values = targets.standard[:, columns]
+        self.n, self.width = values.shape
+        design = np.empty((self.n, len(targets.rungs) + 2, self.width), np.float32)
+        design[:, 0], design[:, 1] = values, values * values
+        steps = np.arange(len(targets.rungs), dtype=np.uint16)[:, None]
+        np.less_equal(targets.first_rung[:, None, columns], steps, out=design[:, 2:])
+        self.design = design.reshape(self.n, -1)
+        self.nominal = self._sums(np.ones((1, self.n), np.float32))
+        self.sizes = self.batches.sizes.astype(np.float32)[:, None, None]
+        self.rungs = targets.rungs
+        self.scores = ndtri(targets.rungs / self.n)
+        self.slopes = np.gradient(self.ordered[targets.rungs], self.scores, axis=0)
+
+    def _sums(self, weights: Floats) -> Floats:
+        sums = self.batches.product_sums(weights, self.design)
+        return sums.reshape(*sums.shape[:2], -1, self.width)
+
+    def _error(self, terms: Floats) -> Floats:
+        count = len(terms)
+        squares = np.einsum("beq,beq->eq", terms, terms)
+        return np.asarray(np.sqrt(squares * (count / (count - 1))) / self.n)
+
+    def shifts(self, excess: Floats) -> tuple[Floats, Floats]:
+        sums = self._sums(excess)
+        totals = sums.sum(axis=0) / self.n
+        mass = self.sizes + self.batches.sums(excess.T).astype(np.float32)[..., None]
+        first, second = self.nominal[:, :, 0], self.nominal[:, :, 1]
+
+        mean = totals[:, 0]
+        growth = np.maximum(totals[:, 1] - mean * mean, np.float32(-1 + 1e-6))
+        sd = np.sqrt(1 + growth)
+        squares = second + sums[:, :, 1] - 2 * mean * (first + sums[:, :, 0])
+        squares += (mean * mean - sd * sd) * mass
+        found = [
+            (mean, self._error(sums[:, :, 0] - mean * mass)),
+            (growth / (1 + sd), self._error(squares / sd - (second - self.sizes)) / 2),
+        ]
+        cdf = totals[:, 2:] + (self.rungs / self.n)[:, None]
+        found += [self._quantile(rung, cdf, sums, mass) for rung in self.level_rungs]
+        shift, mcse = zip(*found, strict=True)
+        return np.stack(shift, axis=-1), np.stack(mcse, axis=-1)
+
+    def _quantile(
+        self, rung: int, cdf: Floats, sums: Floats, mass: Floats
+    ) -> tuple[Floats, Floats]:
+        """Find the nominal rank at which the weighted CDF reaches the level, and read it off."""
+        level, goal = float(self.rungs[rung] / self.n), self.scores[rung]
+        sets, columns = np.ogrid[: len(cdf), : self.width]
+        low = np.clip((cdf <= level).sum(axis=1) - 1, 0, len(self.rungs) - 2)
+        cdf_low, cdf_high = (np.clip(cdf[sets, low + i, columns], 1e-7, 1 - 1e-7) for i in (0, 1))
+        # Between rungs one normal score is close to linear in the other.
+        start = ndtri(cdf_low)
+        rise = np.maximum(ndtri(cdf_high) - start, 1e-3)
+        run = self.scores[low + 1] - self.scores[low]
+        part = (goal - start) / rise
+        rank = np.clip(ndtr(self.scores[low] + part * run) * self.n, 0.5, self.n - 0.5)
+        shift = self._value_at(rank) - self._value_at(np.full((1, 1), level * self.n))
+
+        part = np.clip(part, 0, 1).astype(np.float32)
+        slope = (1 - part) * self.slopes[low, columns] + part * self.slopes[low + 1, columns]
+        flat, nominal = sums.reshape(len(sums), -1), self.nominal.reshape(len(sums), -1)
+        terms = np.zeros((len(sums), *low.shape), np.float32)
+        for step, share, reached in ((2, 1 - part, cdf_low), (3, part, cdf_high)):
+            cell = (low + step) * self.width + columns
+            below = flat.take(cell + sets * nominal.shape[1], axis=1) + nominal.take(cell, axis=1)
+            gain = share * slope * run / rise / np.exp(normal_logpdf(ndtri(reached)))
+            terms += gain.astype(np.float32) * (below - reached.astype(np.float32) * mass)
+        gain = (self.slopes[rung] / np.exp(normal_logpdf(goal))).astype(np.float32)
+        terms -= gain * (self.nominal[:, :, rung + 2] - level * self.sizes)
+        # The gaps between the few draws that the quantile passes are random too.
+        passed = np.maximum(np.abs(rank - level * self.n), 1)
+        return shift, np.sqrt(self._error(terms) ** 2 + shift * shift / passed)
+
+    def _value_at(self, rank: Floats) -> Floats:
+        below = np.minimum((rank - 0.5).astype(int), self.n - 2)
+        low, high = (self.ordered[below + i, np.arange(self.width)] for i in (0, 1))
+        return np.asarray(low + (rank - 0.5 - below) * (high - low))

@@ -1,0 +1,316 @@
+import json
+
+import arviz_base
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_sensitivity as pms
+from pymc_sensitivity.alternatives.edited_model import edited_model
+from pymc_sensitivity.alternatives.log_weights import reweightings
+from pymc_sensitivity.model.fit.fit import bind
+
+N = 8000
+Y = np.array([1.2, -0.4, 2.0])
+QUICK = {"cores": 1, "chains": 2, "tune": 500, "progressbar": False, "nuts_sampler": "pymc"}
+
+
+def trace(dims=None, coords=None, **draws):
+    posterior = {name: x.reshape(4, -1, *x.shape[1:]) for name, x in draws.items()}
+    return arviz_base.from_dict({"posterior": posterior}, dims=dims, coords=coords)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def located(prior=lambda: pm.Normal("x", 0, 2, initval=1.0), mean=0.8, sd=0.8**0.5):
+    """One N(x, 1) observation at 1."""
+    with pm.Model() as model:
+        pm.Normal("y", prior(), 1, observed=1.0)
+    return trace(x=rng().normal(mean, sd, N)), model
+
+
+def hierarchy(centred=True):
+    """Three groups with unit errors, N(mu, 1.5) effects and a N(0, 2) prior on mu."""
+    random, variance = rng(), 1 / (1 / 4 + 3 / 3.25)
+    mu = random.normal(variance * Y.sum() / 3.25, variance**0.5, N)
+    theta = random.normal((2.25 * Y + mu[:, None]) / 3.25, (2.25 / 3.25) ** 0.5)
+    with pm.Model(coords={"g": list("abc")}) as model:
+        m = pm.Normal("mu", 0, 2)
+        if centred:
+            effect, draws = pm.Normal("theta", m, 1.5, dims="g"), {"theta": theta}
+        else:
+            effect = pm.Deterministic("theta", m + 1.5 * pm.Normal("z", dims="g"), dims="g")
+            draws = {"z": (theta - mu[:, None]) / 1.5, "theta": theta}
+        pm.Normal("y", effect, 1, observed=Y)
+    return trace(dict.fromkeys(draws, ("g",)), {"g": list("abc")}, mu=mu, **draws), model
+
+
+def first(result):
+    return result.isel(alternative=0, quantity=0)
+
+
+def assert_near(row, name, truth):
+    assert abs(row[name] - truth) < 4 * row[f"{name}_mcse"], (name, float(row[name]), truth)
+
+
+def test_conjugate_normal():
+    idata, model = located()
+    row = first(pms.what_if(idata, {"x": pm.Normal.dist(-1, 1)}, model=model, prob=0.9))
+    old, new = stats.norm(0.8, 0.8**0.5), stats.norm(0, 0.5**0.5)
+    log_factor = stats.norm.logpdf(1, -1, 2**0.5) - stats.norm.logpdf(1, 0, 5**0.5)
+    assert_near(row, "shift", -0.8)
+    assert_near(row, "sd_shift", new.std() - old.std())
+    for name, level in (("lower", 0.05), ("median", 0.5), ("upper", 0.95)):
+        assert_near(row, f"{name}_shift", new.ppf(level) - old.ppf(level))
+    assert_near(row, "log_bayes_factor", log_factor)
+    assert_near(row, "linear_shift", -0.8 * np.exp(log_factor))
+    assert row["shift_mcse"] < 0.02
+    assert row["reliable"]
+    assert row["pareto_k"] < 0.5
+    assert (row["alternative"], row["replaced"]) == ("x ~ Normal(-1, 1)", "prior")
+
+
+def test_lists_and_names():
+    idata, model = located()
+    same = {"x": pm.Normal.dist(0, 2)}
+    with model:
+        listed = pms.what_if(idata, [same, same])
+        named = pms.what_if(idata, {"as before": same}, quantities={"up": model["x"] > 0})
+    assert listed.indexes["alternative"].is_unique
+    assert listed["reliable"].all()
+    np.testing.assert_allclose(listed["shift"], 0, atol=1e-6)
+    assert named["mean"].sel(alternative="as before", quantity="up") == pytest.approx(
+        0.81, abs=0.02
+    )
+
+
+def test_improper_nominal_prior():
+    idata, model = located(lambda: pm.Flat("x"), 1, 1)
+    row = first(pms.what_if(idata, {"x": pm.Normal.dist(0, 1)}, model=model))
+    assert_near(row, "shift", -0.5)
+    assert row["reliable"]
+    assert np.isnan(row["log_bayes_factor"])
+    assert "improper" in row["note"].item()
+
+
+def family_mean(noise):
+    """The posterior mean of mu by quadrature."""
+    mu, theta = np.linspace(-8, 10, 400), np.linspace(-9, 11, 500)
+    groups = stats.norm.pdf(Y[:, None], theta) @ noise.pdf((theta[:, None] - mu) / 1.5)
+    return np.average(mu, weights=stats.norm.pdf(mu, 0, 2) * groups.prod(axis=0))
+
+
+def test_three_ways_to_change_a_family_agree_with_quadrature():
+    idata, model = hierarchy()
+    skewed = {"alpha": 1.0}
+    result = pms.what_if(
+        idata,
+        [
+            {"theta": pm.SkewNormal.dist(**skewed)},
+            {"theta": pm.SkewNormal.dist(alpha=np.ones(3))},
+            {"theta": lambda mu: pm.SkewNormal.dist(mu=mu, sigma=1.5, **skewed)},
+            {"theta": lambda centre: pm.SkewNormal.dist(mu=centre, sigma=1.5, **skewed)},
+            {"theta": pm.SkewNormal.dist(mu=model["mu"], sigma=1.5, **skewed)},
+        ],
+        model=model,
+    )
+    idata, model = hierarchy(centred=False)
+    other = first(pms.what_if(idata, {"z": pm.SkewNormal.dist(**skewed)}, model=model))
+    assert_near(other, "shift", family_mean(stats.skewnorm(1)) - family_mean(stats.norm))
+    assert result["replaced"].values.tolist() == ["noise"] * 2 + ["conditional"] * 3
+    assert result["reliable"].all()
+    for name in ("shift", "linear_shift", "log_bayes_factor"):
+        np.testing.assert_allclose(result.sel(quantity="mu")[name], other[name], rtol=1e-4)
+
+
+def test_an_element_and_several_priors_at_once():
+    idata, model = hierarchy()
+    alternative = {"theta[b]": pm.Normal.dist(0, 0.5), "mu": pm.Normal.dist(1, 1)}
+    row = first(pms.what_if(idata, alternative, model=model))
+    precision = 1 / np.array([3.25, 1 + 0.75**2, 3.25])
+    assert abs(row["mean"] - (1 + precision @ Y) / (1 + precision.sum())) < 0.03
+
+
+def bounded(prior):
+    with pm.Model() as model:
+        pm.Normal("y", prior(), 1, observed=1.0)
+    return trace(x=stats.truncnorm(-1, 1, 1).rvs(N, random_state=0)), model
+
+
+@pytest.mark.parametrize(
+    ("nominal", "alternative", "reliable"),
+    [
+        (lambda: pm.Uniform("x", 0, 2), lambda: pm.Uniform.dist(0, 3), False),
+        (lambda: pm.Uniform("x", 0, 2), lambda: pm.HalfNormal.dist(0.35), False),
+        (lambda: pm.Uniform("x", 0, 2), lambda: pm.Uniform.dist(0.2, 1.5), True),
+        (lambda: pm.Uniform("x", 0, 100), lambda: pm.HalfNormal.dist(1), True),
+        (lambda: pm.Uniform("x", 0, 100), pm.HalfFlat.dist, False),
+        (lambda: pm.HalfFlat("x"), lambda: pm.Normal.dist(0, 1), False),
+        (lambda: pm.HalfNormal("x", 5), lambda: pm.Normal.dist(0, 5), False),
+        (lambda: pm.HalfNormal("x", 5), lambda: pm.HalfStudentT.dist(3, 2), True),
+        (lambda: pm.InverseGamma("x", 0.001, 0.001), lambda: pm.Exponential.dist(1), True),
+    ],
+)
+def test_support(nominal, alternative, reliable):
+    idata, model = bounded(nominal)
+    row = first(pms.what_if(idata, {"x": alternative()}, model=model))
+    assert row["reliable"] == reliable
+    if not reliable:
+        assert "outside the nominal support" in row["reason"].item()
+        assert np.isnan(row["log_bayes_factor"])
+
+
+def test_discrete_prior():
+    with pm.Model() as model:
+        pm.Categorical("k", [0.5, 0, 0.5])
+    idata = trace(k=2 * rng().integers(2, size=N))
+    rivals = [{"k": pm.Categorical.dist(p)} for p in ([0.2, 0, 0.8], [0.4, 0.2, 0.4])]
+    result = pms.what_if(idata, rivals, model=model)
+    assert_near(first(result), "shift", 0.6)
+    assert result["reliable"].values.ravel().tolist() == [True, False]
+
+
+def test_multivariate_priors():
+    draws = rng().normal(size=(N, 3))
+    with pm.Model() as model:
+        pm.Dirichlet("w", np.ones(3))
+        pm.ZeroSumNormal("s", shape=3)
+    idata = trace(w=rng().dirichlet(np.ones(3), N), s=draws - draws.mean(1, keepdims=True))
+    rivals = [
+        {"w": pm.Dirichlet.dist([2, 1, 1])},
+        {"s": pm.ZeroSumNormal.dist(0.7, shape=3)},
+        {"s": pm.Normal.dist()},
+    ]
+    result = pms.what_if(idata, rivals, model=model)
+    assert_near(first(result), "shift", 1 / 6)
+    assert_near(result.isel(alternative=1).sel(quantity="s[0]"), "sd_shift", -0.3 * (2 / 3) ** 0.5)
+    assert result["reliable"].all("quantity").values.tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("rival", [lambda: pm.Normal.dist(6, 0.3), lambda: pm.Uniform.dist(20, 21)])
+def test_an_alternative_beyond_the_draws_is_unreliable(rival):
+    idata, model = located()
+    assert not pms.what_if(idata, {"x": rival()}, model=model)["reliable"].any()
+
+
+def test_unmixed_chains_are_unreliable():
+    idata, model = located(mean=np.repeat([0, 0, 0, 3], N // 4))
+    assert "R-hat" in pms.what_if(idata, {"x": pm.Normal.dist(0, 3)}, model=model)["reason"].item()
+
+
+def test_bayes_factor_under_an_ordering_or_a_potential():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
+    idata = trace(x=np.sort(rng().normal(size=(N, 2))))
+    rivals = [{"x": pm.Normal.dist(0.2, 0.8)}, {"x": pm.Normal.dist([-0.5, 0.5])}]
+    result = pms.what_if(idata, rivals, model=model)
+    assert_near(first(result), "log_bayes_factor", 0)  # There are no data.
+    assert np.isnan(result["log_bayes_factor"][1])
+    pm.Potential("penalty", -1e-3 * x[0] ** 2, model=model)
+    assert pms.what_if(idata, rivals, model=model)["log_bayes_factor"].isnull().all()
+
+
+@pytest.mark.parametrize(
+    ("alternatives", "message"),
+    [
+        (lambda m: {}, "maps variables"),
+        (lambda m: "mu", "maps variables"),
+        (lambda m: [pm.Normal.dist()], "maps variables"),
+        (lambda m: {"mo": pm.Normal.dist()}, "not among"),
+        (lambda m: {"z[d]": pm.Normal.dist()}, "not among"),
+        (lambda m: {"theta": pm.Normal.dist()}, r"Choose among \['mu', 'z'\]"),
+        (lambda m: {"mu": 3.0}, "unnamed distribution"),
+        (lambda m: {"mu": pm.Normal}, "unnamed distribution"),
+        (lambda m: {"mu": m["z"]}, "unnamed distribution"),
+        (lambda m: {"mu": pm.Poisson.dist(1)}, "must be continuous"),
+        (lambda m: {"mu": pm.Normal.dist(m["mu"])}, "itself"),
+        (lambda m: {"z": pm.Normal.dist(np.zeros(2))}, "broadcast"),
+        (lambda m: {"z": pm.Normal.dist(), "z[a]": pm.Normal.dist()}, "both"),
+        (lambda m: {"z": lambda a, b: pm.Normal.dist(a, b)}, "Name its arguments"),
+    ],
+)
+def test_bad_alternatives(alternatives, message):
+    idata, model = hierarchy(centred=False)
+    with pytest.raises(pms.SensitivityError, match=message):
+        pms.what_if(idata, alternatives(model), model=model)
+
+
+def test_result_holds_both_densities_and_can_be_saved(tmp_path):
+    idata, model = located()
+    result = pms.what_if(idata, {"t": {"x": pm.Cauchy.dist(0, 1)}}, model=model)
+    curves = json.loads(result.attrs["priors"])["t"]["x"]
+    np.testing.assert_allclose(curves["nominal"], stats.norm.pdf(curves["z"], 0, 2))
+    np.testing.assert_allclose(curves["alternative"], stats.cauchy.pdf(curves["z"]))
+    result.to_netcdf(tmp_path / "result.nc", engine="h5netcdf")
+
+
+@pytest.mark.parametrize(
+    "alternative",
+    [
+        lambda: {"mu": pm.Cauchy.dist(0, 1)},
+        lambda: {"theta": pm.StudentT.dist(4)},
+        lambda: {"theta[b]": pm.StudentT.dist(4), "mu": pm.Laplace.dist(0, 1)},
+        lambda: {"theta": lambda mu: pm.Laplace.dist(mu, 2)},
+    ],
+)
+def test_the_edited_model_is_the_nominal_one_times_the_weights(alternative):
+    idata, model = hierarchy()
+    fit, before = bind(idata, model), dict(model.named_vars)
+    [rival] = reweightings(fit, alternative())
+    point = {"mu": fit.values("mu")[0, 0], "theta": fit.values("theta")[0]}
+    edited = edited_model(model, rival.comparisons)
+    new, old = (m.compile_fn(m.logp(), mode="FAST_COMPILE")(point) for m in (edited, model))
+    assert new - old == pytest.approx(rival.log_weights[0], abs=1e-6)
+    assert dict(model.named_vars) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_a_model_with_named_axes():
+    import pymc.dims as pmd
+
+    idata, plain = hierarchy()
+    with pm.Model(coords=plain.coords) as model:
+        theta = pmd.Normal("theta", pmd.Normal("mu", 0, 2), 1.5, dims="g")
+        pmd.Normal("y", theta, 1, observed=pmd.as_xtensor(Y, dims=("g",)))
+    fit, noise = bind(idata, model), {"theta": pm.StudentT.dist(4)}
+    [expected] = reweightings(bind(idata, plain), noise)
+    point = {"mu": fit.values("mu")[0, 0], "theta": fit.values("theta")[0]}
+    old = plain.compile_fn(plain.logp(), mode="FAST_COMPILE")(point)
+    for rival in reweightings(
+        fit, [noise, {"theta": lambda mu: pmd.StudentT.dist(4, mu=mu, sigma=1.5)}]
+    ):
+        np.testing.assert_allclose(rival.log_weights, expected.log_weights, atol=1e-5)
+        edited = edited_model(model, rival.comparisons)
+        new = edited.compile_fn(edited.logp(), mode="FAST_COMPILE")(point)
+        assert new - old == pytest.approx(expected.log_weights[0], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_refit_of_a_discrete_prior():
+    with pm.Model() as model:
+        pm.DiscreteUniform("k", 0, 2)
+    idata, rival = trace(k=rng().integers(3, size=N)), {"k": pm.Poisson.dist(4)}
+    row = first(pms.what_if(idata, rival, model=model, refit=True, sample_kwargs=QUICK))
+    assert_near(row, "shift", 3)
+    assert_near(row, "sd_shift", 2 - (2 / 3) ** 0.5)
+
+
+@pytest.mark.slow
+def test_refit_goes_beyond_the_nominal_support():
+    with pm.Model() as model:
+        x = pm.Uniform("x", 0, 2, shape=2, initval=[1, 1])
+        pm.Normal("y", x, 1, observed=[1.0, 1.0])
+    idata = trace(x=stats.truncnorm(-1, 1, 1).rvs((N, 2), random_state=0))
+    rivals = [
+        {"x": pm.Normal.dist(-3, 1)},
+        {"x[0]": pm.Normal.dist(-3, 1)},
+        {"x": pm.Uniform.dist(0, 1.5)},
+    ]
+    result = pms.what_if(idata, rivals, model=model, refit=True, sample_kwargs=QUICK)
+    assert result["method"].values.tolist() == ["refit", "refit", "reweighted"]
+    assert result["reliable"].all()
+    for (alternative, quantity), truth in np.ndenumerate([[-2, -2], [-2, 0]]):
+        assert_near(result.isel(alternative=alternative, quantity=quantity), "shift", truth)
