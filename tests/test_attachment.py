@@ -15,7 +15,8 @@ import xarray as xr
 import pymc_sensitivity as pms
 from pymc_sensitivity import attachment
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
-from pymc_sensitivity.results.trace import read_result, set_group, stamp
+from pymc_sensitivity.results.builder import Kind, stamp
+from pymc_sensitivity.results.trace import read_result, set_group
 from tests.results import made_up
 
 
@@ -82,7 +83,7 @@ def test_the_file_does_not_grow_with_each_replacement(saved):
 def test_both_groups_are_written_and_an_absent_one_is_kept(saved):
     trace = made_up.trace()
     curves = xr.Dataset({"l1": ("observation", [0.1]), "kl": ("observation", [0.2])})
-    set_group(trace, "predictive_sensitivity", stamp(curves, made_up.posterior()))
+    set_group(trace, "predictive_sensitivity", stamp(curves, Kind.PREDICTIVE, made_up.posterior()))
     pms.attach(saved, trace)
     pms.attach(saved, made_up.group(seed=1))
     assert read_result(saved, "predictive_sensitivity")["kl"].item() == 0.2

@@ -1,19 +1,20 @@
 """How far a change of prior reaches through the levels of a hierarchy."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_sensitivity.alternatives.log_weights import reweightings
 from pymc_sensitivity.alternatives.rivals import as_second_fit, prior_weights
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.checks import MOST_DIVERGENT
 from pymc_sensitivity.model.fit.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, elements_of
 from pymc_sensitivity.results.table import WordyTable
 from pymc_sensitivity.results.trace import get_group
@@ -21,7 +22,9 @@ from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
 from pymc_sensitivity.stats.distances import Estimate, batch_numbers, total_variation
+from pymc_sensitivity.stats.doubts import joined, reasons
 from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
+from pymc_sensitivity.stats.thresholds import MOST_DIVERGENT
 
 
 class _Comparison(NamedTuple):
@@ -87,7 +90,7 @@ def compare_levels(
 
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
-    reasons = [joined(*fit.doubts, *doubts) for doubts in found.doubts]
+    texts = [joined(str(reasons(fit.doubts)), *doubts) for doubts in found.doubts]
     table = WordyTable(
         {
             "variable": variables,
@@ -95,12 +98,13 @@ def compare_levels(
             "total_variation": found.distance.value,
             "total_variation_mcse": found.distance.mcse,
             "perturbed": np.isin(variables, found.perturbed),
-            "reliable": [not reason for reason in reasons],
-            "reason": reasons,
+            "reliable": [not reason for reason in texts],
+            "reason": texts,
         },
         index=pd.Index([element.label for element in chosen.elements], name="quantity"),
     ).sort_values("level", kind="stable")
-    table.attrs = found.attrs | {"left_out": chosen.left_out}
+    stamped = stamp(xr.Dataset(), Kind.LEVELS, fit.posterior).attrs
+    table.attrs = stamped | found.attrs | {"left_out": chosen.left_out}
     return table
 
 
@@ -116,8 +120,8 @@ def _select(fit: Fit, var_names: Names, filter_vars: FilterVars, coords: Coords)
     wanted = large.union(element.variable for element in chosen.elements)
     names = [name for name in dict.fromkeys([*fit.model.named_vars, *wanted]) if name in wanted]
     whole = select_quantities(fit, var_names=names, coords=coords)
-    whole.left_out = {name: why for name, why in chosen.left_out.items() if name not in large}
-    return whole
+    left_out = {name: why for name, why in chosen.left_out.items() if name not in large}
+    return replace(whole, left_out=left_out)
 
 
 def _reweighted(fit: Fit, chosen: Quantities, priors: Any) -> _Comparison:
@@ -203,4 +207,5 @@ def _prepared(
 
 
 def _blanked(distance: Estimate, values: Floats) -> Estimate:
-    return Estimate(*np.where(np.isfinite(values).all(axis=0), distance, np.nan))
+    finite = np.isfinite(values).all(axis=0)
+    return Estimate(*np.where(finite, [distance.value, distance.mcse], np.nan))

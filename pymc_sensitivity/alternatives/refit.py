@@ -39,7 +39,7 @@ def draws_under(
         raise SensitivityError(str(error).splitlines()[0]) from error
     free = {variable.name: refit.values(variable.name) for variable in fit.model.free_RVs}
     moved = fit.with_values(free, np.zeros(refit.n_rows, int))
-    return chosen.at(moved), refit.n_chains, refit.doubts
+    return chosen.at(moved), refit.n_chains, [str(doubt.text) for doubt in refit.doubts]
 
 
 def _start(fit: Fit, rival: Reweighting, edited: pm.Model) -> dict[str, Any]:

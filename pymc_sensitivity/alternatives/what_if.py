@@ -17,20 +17,20 @@ from pymc_sensitivity.alternatives.support import is_flat
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.reasons import joined, joined_by_element
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, label_coords
-from pymc_sensitivity.results.trace import stamp
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chains import statistic_errors, why_unmixed
 from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.importance import Weights, pareto_k_limit, pareto_smoothed, smooth
 from pymc_sensitivity.stats.monte_carlo import jackknife_error, leave_one_out, refuse_few_draws
 from pymc_sensitivity.stats.reweight import Targets, shifts_under
+from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K
 
 _STATISTICS = ("mean", "sd", "lower", "median", "upper")
 _PAIR = ("alternative", "quantity")
-# Above this the weights have no variance, so a quantity's own tail may tip its estimate over.
-_HEAVY = 0.5
 
 
 @dataclass
@@ -111,7 +111,7 @@ def what_if(
         nominal = joined_by_element(
             why_unmixed(chosen.values, fit.n_chains),
             np.where(targets.usable, "", "the quantity is constant or not finite"),
-            *fit.doubts,
+            str(reasons(fit.doubts)),
         )
         answers = _reweighted(fit, rivals, targets)
     for rival, answer in zip(rivals, answers, strict=True):
@@ -120,6 +120,7 @@ def what_if(
         answer.reasons = joined_by_element(answer.reasons, nominal)
     return stamp(
         _dataset(rivals, answers, chosen, targets),
+        Kind.WHAT_IF,
         fit.posterior,
         settings={"prob": prob, "refit": refit},
         quantities_left_out=chosen.left_out,
@@ -135,7 +136,7 @@ def _reweighted(fit: Fit, rivals: list[Reweighting], targets: Targets) -> list[_
     answers = []
     for at, rival in enumerate(rivals):
         own = Weights(*(part[at] for part in weights))
-        reasons = joined_by_element(
+        texts = joined_by_element(
             *rival.doubts,
             _weight_doubts(own, targets),
             f"the weights have {unmixed[at]}" if unmixed[at] and own.trusted else "",
@@ -146,7 +147,7 @@ def _reweighted(fit: Fit, rivals: list[Reweighting], targets: Targets) -> list[_
             _Answer(
                 shift[at],
                 mcse[at],
-                reasons,
+                texts,
                 pareto_k=float(tied if np.isnan(own.pareto_k) else own.pareto_k),
                 effective_draws=float(np.nan_to_num(own.efficiency) * fit.n_rows),
                 linear=_linear_shift(rival, targets),
@@ -166,7 +167,7 @@ def _weight_doubts(weights: Weights, targets: Targets) -> NDArray[Any]:
         doubts[:] = f"Pareto k is {weights.pareto_k:.2f}: the draws do not reach this posterior"
     elif not weights.trusted:
         doubts[:] = f"the weights rest on about {weights.efficiency * n:.0f} of the {n:,} draws"
-    elif weights.pareto_k > _HEAVY and not weights.efficiency > 0.9:
+    elif weights.pareto_k > FINITE_VARIANCE_K and not weights.efficiency > 0.9:
         for at, values in enumerate(targets.standard.T):
             _, pareto_k = pareto_smoothed(weights.values * np.hypot(1, values))
             if pareto_k > limit:

@@ -18,10 +18,11 @@ from pymc_sensitivity.asymptotic.curves import (
     conditional_table,
 )
 from pymc_sensitivity.errors import SensitivityError, SensitivityWarning
-from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import joined
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
 from pymc_sensitivity.stats.quadrature import Rule
+from pymc_sensitivity.stats.thresholds import LARGEST_LIMIT_ERROR, LARGEST_LIMIT_TAIL_SHARE
 
 PARAMETERS = ("mean", "variance")
 NODE_COUNTS = (129, 257, 513, 1025, 2049)
@@ -31,11 +32,9 @@ MOST_POINTS = 10_000
 CURVE_TAIL = 1e-5
 # Central differences of this relative size are exact to about its square.
 STEP = 1e-4
-# Shares of the unconstrained norm: the error at which refining stops, and the most allowed.
+# The error at which refining stops, as a share of the unconstrained norm.
 WANTED_ERROR = 1e-5
-LARGEST_ERROR = 5e-3
 MOMENT_TOLERANCE = 0.01
-LARGEST_TAIL_SHARE = 0.01
 
 
 def asymptotic_influence(
@@ -221,9 +220,9 @@ def _reasons(result: Influence, norm_error: Floats, simulated: bool) -> list[str
     reasons = []
     for share, error, scale in zip(result.tail_share, norm_error, result.free_norm, strict=True):
         found = []
-        if share > LARGEST_TAIL_SHARE:
+        if share > LARGEST_LIMIT_TAIL_SHARE:
             found.append("the norm is ruled by the mixing distribution's far tail, or is infinite")
-        if not error <= LARGEST_ERROR * scale * (4 if simulated else 1):
+        if not error <= LARGEST_LIMIT_ERROR * scale * (4 if simulated else 1):
             found.append(
                 "the integral over a cluster's data is imprecise; give a sufficient statistic"
                 if simulated

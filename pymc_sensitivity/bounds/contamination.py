@@ -11,8 +11,9 @@ from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
 from pymc_sensitivity.bounds.response import Response
 from pymc_sensitivity.bounds.responses import Finding, Survey
 from pymc_sensitivity.influence.compute import Method
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
+from pymc_sensitivity.stats.doubts import joined
 
 _LAYOUT: rows.Layout = {
     **rows.with_errors(("mean", "shift", "contaminant", "log_bayes_factor"), ("side",)),
@@ -116,4 +117,6 @@ def contamination_bounds(
 
     findings = survey.findings(solve, "Contamination bounds", progressbar)
     settings = {"epsilon": epsilon, "unimodal": bool(unimodal)}
-    return rows.result(survey, findings, describe, _LAYOUT, **settings).assign(epsilon=epsilon)
+    return rows.result(Kind.CONTAMINATION, survey, findings, describe, _LAYOUT, **settings).assign(
+        epsilon=epsilon
+    )

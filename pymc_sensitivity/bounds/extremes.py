@@ -18,10 +18,8 @@ from pymc_sensitivity.bounds.tail_checks import (
 )
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
+from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
 
-#: A vague prior can lose all its mass near the data at little distance, and then any mean can be
-#: had. The search for a worst case stops at priors that the data reject this strongly.
-LEAST_BAYES_FACTOR = 1e-3
 _SHIFT_RANGE = np.log([1e-9, 1e6])
 _BISECTIONS = 21
 

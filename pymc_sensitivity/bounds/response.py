@@ -18,9 +18,8 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.thresholds import TRUSTED_CELL_ERROR
 
-#: A cell is trusted when its posterior mass is known to this share, which takes about 25 draws.
-TRUSTED_ERROR = 0.2
 #: A quantity this many posterior sds away has overflowed, or is undefined there.
 ABSURD = 1e12
 _HALF_SAMPLES = 64
@@ -179,7 +178,7 @@ class Response:
         """From (batch, cell) sums."""
         mean = posterior.mean(axis=0)
         error = (posterior / mean).std(axis=0, ddof=1) / np.sqrt(len(posterior))
-        trusted = (mean > _TINY) & (error < TRUSTED_ERROR)
+        trusted = (mean > _TINY) & (error < TRUSTED_CELL_ERROR)
         absurd = np.abs(moment.mean(axis=0)) > ABSURD * mean
         stretch = np.cumsum(absurd)
         trusted &= ~absurd & (stretch == stretch[np.argmax(mean * ~absurd)])

@@ -16,7 +16,7 @@ from pymc_sensitivity.bounds.response import (
     sampling_error,
 )
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.influence.assemble import DOMINATED, FEWEST_EVENTS, LARGEST_SHARE
+from pymc_sensitivity.influence.assemble import DOMINATED
 from pymc_sensitivity.influence.compute import Method, evaluates_density
 from pymc_sensitivity.influence.density import MISMATCH, Density
 from pymc_sensitivity.influence.estimators.expansion import with_constant
@@ -32,6 +32,8 @@ from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.selection import Coords, Names, match_names
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chains import why_unmixed
+from pymc_sensitivity.stats.doubts import reasons
+from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
 
 MOST_PRIORS, MOST_PAIRS = 500, 10_000
 #: With no quantities named, large variables are left out to stay near this many pairs.
@@ -159,7 +161,10 @@ class Survey:
                     prior = _Prior(self, plan, int(element))
                     found = prior.findings(solve)
                     yield [
-                        replace(f, doubts=[*self.fit.doubts, *prior.doubts, *own, *f.doubts])
+                        replace(
+                            f,
+                            doubts=[str(reasons(self.fit.doubts)), *prior.doubts, *own, *f.doubts],
+                        )
                         for f, own in zip(found, of_quantities, strict=True)
                     ]
                     advance(1)
@@ -276,7 +281,7 @@ class _Prior:
         values, doubts = survey.values[:, at], []
         if not survey.binary[at]:
             largest = np.abs(values - survey.mean[at]).max() / survey.unit[at]
-            doubts += [DOMINATED] * bool(largest**2 > LARGEST_SHARE * len(values))
+            doubts += [DOMINATED] * bool(largest**2 > LARGEST_DRAW_SHARE * len(values))
         elif response.estimator == "series":
             rarer = int(min(values.sum(), len(values) - values.sum()))
             doubts += [f"it rests on only {rarer} of the draws"] * (rarer < FEWEST_EVENTS)

@@ -11,13 +11,13 @@ from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
 from pymc_sensitivity.bounds.response import Response, estimate
 from pymc_sensitivity.bounds.responses import Finding, Survey
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.selection import label_coords
-from pymc_sensitivity.results.trace import stamp
+from pymc_sensitivity.stats.doubts import joined
+from pymc_sensitivity.stats.thresholds import STRONG_BAYES_FACTOR
 
 SIDES = {"lower": -1, "upper": 1}
 OPEN = "a more extreme prior may lie in a tail that could not be followed"
-_STRONG_EVIDENCE = np.log(10)
 
 #: The variables of one pair, by name.
 Row = dict[str, Any]
@@ -40,6 +40,7 @@ def with_errors(names: Iterable[str], dims: tuple[str, ...]) -> Layout:
 
 
 def result(
+    kind: Kind,
     survey: Survey,
     findings: Iterable[list[Finding]],
     describe: Describe,
@@ -68,8 +69,8 @@ def result(
     }
     variables: dict[str, Any] = {}
     for name, (dims, missing) in {**layout, **shared}.items():
-        kind = object if isinstance(missing, str) else type(missing)
-        values = np.full((len(rows), *(sizes[dim] for dim in dims)), missing, kind)
+        dtype = object if isinstance(missing, str) else type(missing)
+        values = np.full((len(rows), *(sizes[dim] for dim in dims)), missing, dtype)
         for at, row in enumerate(rows):
             if name in row:
                 filled: Any = (at, ..., *map(slice, np.shape(row[name])[-1:]))
@@ -85,6 +86,7 @@ def result(
         coords["side"] = "side", np.array(list(SIDES), object)
     return stamp(
         xr.Dataset(variables, coords),
+        kind,
         survey.fit.posterior,
         settings=settings | {"method": survey.method},
         not_assessed=survey.not_assessed,
@@ -186,7 +188,7 @@ def support(log_bayes_factor: float) -> str:
     if np.isnan(log_bayes_factor):
         return "no Bayes factor"
     factor = f"Bayes factor {float(f'{np.exp(log_bayes_factor):.2g}'):g}"
-    if abs(log_bayes_factor) < _STRONG_EVIDENCE:
+    if abs(log_bayes_factor) < np.log(STRONG_BAYES_FACTOR):
         return factor
     return f"{factor}: the data {'favour' if log_bayes_factor > 0 else 'speak against'} it"
 

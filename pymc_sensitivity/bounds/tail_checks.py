@@ -11,13 +11,10 @@ import numpy as np
 
 from pymc_sensitivity.bounds.response import Response, sampling_error
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR, UNTRUSTED_SHARE
 
 #: A change of a bound by less than this share of it, or than this many posterior sds, is no change.
 _SHARE, _NEGLIGIBLE = 0.02, 0.01
-#: The most of a changed prior's distance, and of its posterior, that may lie on untrusted cells.
-_UNTRUSTED_SHARE = 0.1
-#: Past a rim where the density ratio has fallen this low, the data rule the parameter out.
-RULED_OUT = 1e-3
 _LAST_SCORE = 30.0
 
 
@@ -109,7 +106,7 @@ def reweighting_is_open(response: Response, ratio: Floats) -> bool:
 
 def rests_on_untrusted(response: Response, parts: Floats) -> bool:
     """Whether much of a sum over cells comes from the untrusted ones."""
-    return not parts[~response.trusted].sum() <= _UNTRUSTED_SHARE * parts.sum()
+    return not parts[~response.trusted].sum() <= UNTRUSTED_SHARE * parts.sum()
 
 
 def level_is_out_of_reach(response: Response, means: Floats, level: float) -> tuple[bool, bool]:
@@ -125,7 +122,9 @@ def level_is_out_of_reach(response: Response, means: Floats, level: float) -> tu
     for rim in rims:
         rise, error = rim.rise(means)
         room = level - means[0, rim.outer]
-        ruled_out = response.ratio[0, rim.outer] < RULED_OUT and rim.rise(response.ratio)[0] < 0
+        ruled_out = (
+            response.ratio[0, rim.outer] < LEAST_BAYES_FACTOR and rim.rise(response.ratio)[0] < 0
+        )
         if rise > _SHARE * room + 3 * error or not (rim.at_end or ruled_out):
             return False, False
     return True, all(rim.at_end for rim in rims)

@@ -20,9 +20,10 @@ from pymc_sensitivity.bounds.tail_checks import level_is_out_of_reach
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import joined
 
 Change = Literal["chi-square", "contamination", "unimodal"]
 
@@ -128,6 +129,7 @@ def tipping_point(
     levels = thresholds if probability is None else np.full(len(thresholds), 1 - probability)
     search = _Search(survey, change, probability, nominal, thresholds, levels)
     found = rows.result(
+        Kind.TIPPING_POINT,
         survey,
         survey.findings(search.solve, "Tipping points", progressbar),
         search.describe,

@@ -8,7 +8,6 @@ import xarray as xr
 
 from pymc_sensitivity.bounds import result as rows
 from pymc_sensitivity.bounds.extremes import (
-    LEAST_BAYES_FACTOR,
     Extreme,
     derivative_norm,
     equivalent_shift,
@@ -17,8 +16,10 @@ from pymc_sensitivity.bounds.extremes import (
 from pymc_sensitivity.bounds.response import Response
 from pymc_sensitivity.bounds.responses import Finding, Survey
 from pymc_sensitivity.influence.compute import Method
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
+from pymc_sensitivity.stats.doubts import joined
+from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
 
 _CUT_SHORT = (
     "at this distance the prior can be emptied wherever the data point, so the search stopped at a "
@@ -123,5 +124,5 @@ def worst_case(
         return sides | {"statement": statement}
 
     findings = survey.findings(solve, "Worst cases", progressbar)
-    found = rows.result(survey, findings, describe, _LAYOUT, distance=distance)
+    found = rows.result(Kind.WORST_CASE, survey, findings, describe, _LAYOUT, distance=distance)
     return found.assign(distance=distance, equivalent_shift=familiar)

@@ -17,6 +17,7 @@ from pymc_sensitivity.hyperparameters.derivatives import (
 )
 from pymc_sensitivity.model.fit.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.reasons import joined_by_element
 from pymc_sensitivity.results.selection import (
     Coords,
@@ -26,10 +27,10 @@ from pymc_sensitivity.results.selection import (
     label_coords,
     match_names,
 )
-from pymc_sensitivity.results.trace import stamp
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chains import why_unmixed
 from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.monte_carlo import (
     jackknife_error,
     leave_one_out,
@@ -112,6 +113,7 @@ def hyperparameter_sensitivity(
             )
     return stamp(
         result,
+        Kind.HYPERPARAMETERS,
         fit.posterior,
         not_assessed=differentiator.not_assessed,
         quantities_left_out=selected.left_out,
@@ -174,7 +176,7 @@ class _Estimator:
             replicates = replicates + leave_one_out(sums) / self._counts()
         unknown = "the quantity depends on this hyperparameter in a way that has no derivative here"
         doubts: list[Any] = [
-            *self.fit.doubts,
+            str(reasons(self.fit.doubts)),
             self.doubts[None],
             np.array(why_unmixed(inside, self.fit.n_chains), object)[:, None],
             np.where(finite, "", "the derivative of the log-density is not finite")[:, None],

@@ -17,12 +17,10 @@ from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import mixing_doubts
+from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.marginals.base import Marginal
+from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
 
-#: An event, or the tail beyond a quantile, must be drawn this often.
-FEWEST_EVENTS = 10
-# One draw with more than this share of the sum of squares suggests that there is no variance.
-LARGEST_SHARE = 0.25
 DOMINATED = "one draw dominates the quantity's variance, which may be infinite"
 IN_TAIL = "the norm is dominated by a tail that the draws do not reach"
 UNRESOLVED = "the basis has not converged: the posterior or the quantity is too jagged"
@@ -121,7 +119,7 @@ def _trust(setting: Setting, rows: Rows, gross_error: Floats) -> dict[str, Any]:
     overflow &= usable
     overflow &= (rows.spread.sd > 0)[:, None]
     about_draws = [
-        np.array("; ".join(setting.fit.doubts), object),
+        reasons([*setting.fit.doubts, *setting.doubts]),
         rows.draws_doubt[:, None],
         np.array(of_draws, object),
     ]
@@ -163,7 +161,7 @@ def _quantity_doubts(setting: Setting) -> tuple[list[str], list[str]]:
             doubt = "the statistic does not move smoothly: it sits on an atom of the posterior"
         elif at_low + at_high == len(columns) and min(at_low, at_high) < FEWEST_EVENTS:
             doubt = f"it rests on only {min(at_low, at_high)} of the draws"
-        elif max(-low[at], high[at]) ** 2 > LARGEST_SHARE * len(columns):
+        elif max(-low[at], high[at]) ** 2 > LARGEST_DRAW_SHARE * len(columns):
             doubt = DOMINATED
         of_norms.append(doubt)
     return of_draws * len(setting.functionals.statistics), of_norms

@@ -20,9 +20,10 @@ from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.fit.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.schema import GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
-from pymc_sensitivity.results.trace import set_group, stamp
+from pymc_sensitivity.results.trace import set_group
 
 Method = Literal["auto", "series", "conditional"]
 
@@ -137,6 +138,7 @@ def compute_sensitivity(
     }
     group = stamp(
         group,
+        Kind.SENSITIVITY,
         fit.posterior,
         settings=settings,
         not_assessed=not_assessed,

@@ -17,6 +17,7 @@ from pymc_sensitivity.model.posterior import Coordinates, density_size
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.stats.arrays import Ints
+from pymc_sensitivity.stats.doubts import Cause, Doubt
 
 #: Control variates are used up to these numbers of parameters, of parameters and observations
 #: together, and of pairs of prior and quantity. Past them they cost more than they gain.
@@ -70,7 +71,7 @@ class Density:
             return
         errors, sds = stein.discrepancy(setting.batches)
         if errors > 8 and sds > 0.15:
-            fit.doubts.append(MISMATCH)
+            setting.doubts = (Doubt(Cause.MISMATCH, MISMATCH),)
         elif errors < 5.5:
             setting.controls = ControlVariates(stein, setting.columns, setting.batches)
             setting.scored = self.coordinates.scored

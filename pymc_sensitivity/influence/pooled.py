@@ -15,9 +15,7 @@ from pymc_sensitivity.model.priors.blocks import Noise
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import mixing_doubts
-
-# A pooled row's draws are in doubt when more than this share of its elements' are.
-_POORLY_MIXED_SHARE = 0.05
+from pymc_sensitivity.stats.thresholds import MOST_POORLY_MIXED
 
 
 def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Rows:
@@ -64,7 +62,7 @@ def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Row
         hold_variance=constraint is not None and 2 in constraint.moments,
         hold_quartiles=constraint is not None and bool(constraint.quantiles),
     )
-    if (poor := sum(map(bool, doubts))) > _POORLY_MIXED_SHARE * noise.size:
+    if (poor := sum(map(bool, doubts))) > MOST_POORLY_MIXED * noise.size:
         row.draws_doubt[0] = f"poor mixing in {poor:,} of the prior's {noise.size:,} elements"
     row.doubt[0] = next(filter(None, elements.doubt), "")
     return row

@@ -26,12 +26,12 @@ from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import mixing_doubts
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.thresholds import UNSIMULATED_SHARE
 
 #: Past this many elements, a variable is done in single precision, and an element gets a finer
 #: basis only when Hermite functions plainly fall short.
 LARGE_VARIABLE = 64
 _LARGE_TOLERANCE = 0.02
-_UNSIMULATED_SHARE = 0.05
 UNSIMULATED = "the posterior lies in a tail of the implied prior that its simulation does not reach"
 
 
@@ -93,7 +93,7 @@ def _element_rows(
     if block.replicates and block.simulated_reach is not None:
         _add_simulation_error(setting, block, elements, z, rows.estimates)
         beyond = (np.abs(scores) > block.simulated_reach).mean(axis=0)
-        rows.doubt[beyond > _UNSIMULATED_SHARE] = UNSIMULATED
+        rows.doubt[beyond > UNSIMULATED_SHARE] = UNSIMULATED
     return rows
 
 

@@ -13,6 +13,7 @@ from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
 from pymc_sensitivity.stats.reweight import Targets
@@ -32,6 +33,8 @@ class Setting:
     functionals: Functionals
     #: (draw, 1 + statistic × quantity)
     columns: Floats
+    #: What the analysis itself finds wrong with the draws.
+    doubts: tuple[Doubt, ...] = ()
     controls: ControlVariates | None = None
     #: The control variates' coordinates for each variable whose scores they are.
     scored: dict[str, slice] = field(default_factory=dict)

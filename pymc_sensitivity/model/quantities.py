@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from math import prod
 from typing import Any
@@ -29,6 +30,8 @@ from pymc_sensitivity.results.selection import (
     match_names,
 )
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.doubts import Doubt
+from pymc_sensitivity.stats.usable import quantity_doubts
 
 #: By default, random effects and Deterministics with more elements than this are left out.
 MOST_EFFECTS = 50
@@ -42,7 +45,7 @@ MOST_VALUES = 500_000_000
 Chosen = list[tuple[Source, Ints]]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Quantities:
     """The chosen quantities and their draws."""
 
@@ -55,25 +58,27 @@ class Quantities:
     left_out: dict[str, str]
     _fit: Fit = field(repr=False)
     _chosen: Chosen = field(repr=False)
-    _recomputable: Bools | None = field(default=None, repr=False)
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """What is wrong with each quantity's draws. An analysis keeps the causes that touch it."""
+        return quantity_doubts(self.values, self._fit.n_chains)
 
     def at(self, moved: Fit) -> Floats:
         """The same quantities on a Fit from `with_values`; NaN where they cannot be recomputed."""
         return np.where(self.recomputable, self._recompute(moved), np.nan)
 
-    @property
+    @cached_property
     def recomputable(self) -> Bools:
         """Which quantities follow from the free variables, one draw at a time.
 
         Tried on a few draws, since a trace may have been edited and a function may mix draws.
         """
-        if self._recomputable is None:
-            rows = np.linspace(0, self._fit.n_rows - 1, 5).astype(int)
-            again, known = self._recompute(self._fit.with_values({}, rows)), self.values[rows]
-            with np.errstate(all="ignore"):
-                slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
-                self._recomputable = (np.abs(again - known) <= slack).all(axis=0)
-        return self._recomputable
+        rows = np.linspace(0, self._fit.n_rows - 1, 5).astype(int)
+        again, known = self._recompute(self._fit.with_values({}, rows)), self.values[rows]
+        with np.errstate(all="ignore"):
+            slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
+            return np.asarray((np.abs(again - known) <= slack).all(axis=0))
 
     def take(self, kept: Bools) -> "Quantities":
         """Some of the quantities."""

@@ -21,6 +21,7 @@ from pymc_sensitivity.predictive.rivals import (
     sampling_quality,
 )
 from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.predictive import predictive_group
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import (
@@ -32,7 +33,7 @@ from pymc_sensitivity.results.selection import (
     elements_of,
     match_names,
 )
-from pymc_sensitivity.results.trace import set_group, stamp
+from pymc_sensitivity.results.trace import set_group
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.distances import batch_numbers
@@ -160,6 +161,7 @@ def compute_predictive_sensitivity(
     settings = {"points": points, "new_data": list(data), "random_seed": random_seed}
     group = stamp(
         group,
+        Kind.PREDICTIVE,
         fit.posterior,
         settings=settings,
         not_assessed=skipped,

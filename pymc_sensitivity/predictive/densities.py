@@ -1,7 +1,7 @@
 """Predictive densities and their distances, a few observations at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -147,7 +147,7 @@ class Sweep:
             advance(len(positions[chunk]))
         bounds = np.array(
             [
-                r.bounds.posterior_distance(r.batch) if r.bounds else (np.nan, np.nan)
+                astuple(r.bounds.posterior_distance(r.batch))[:2] if r.bounds else (np.nan, np.nan)
                 for r in self.rivals
             ]
         )

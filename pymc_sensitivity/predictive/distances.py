@@ -8,12 +8,10 @@ import numpy as np
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.distances import Estimate, absolute_sum, debiased
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.thresholds import LARGEST_END_SHARE, LARGEST_END_VALUE
 
 # Below this a density has lost its digits, and its logarithm must come from elsewhere.
 UNDERFLOW = 1e-280
-# The last node of a grid should hold no more than this share of a divergence.
-LARGEST_END_SHARE = 0.02
-LARGEST_END_VALUE = 1e-3
 
 
 def l1_and_sup(

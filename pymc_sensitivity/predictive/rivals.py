@@ -22,6 +22,7 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
 from pymc_sensitivity.stats.distances import batch_numbers
+from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
 
 MOST_ALTERNATIVES = 50
@@ -80,7 +81,7 @@ def sampling_quality(fit: Fit) -> tuple[Batches, list[str]]:
     owners = np.repeat(names, [block.shape[1] for block in blocks])
     doubts = mixing_doubts(values, Spread.of(values, batches), fit.n_chains)
     poor = [f"{doubt} for {name}" for name, doubt in zip(owners, doubts, strict=True) if doubt]
-    return batches, [*fit.doubts, *poor[:1]]
+    return batches, [str(reasons(fit.doubts)), *poor[:1]]
 
 
 def as_rival(

@@ -14,11 +14,11 @@ from pymc_sensitivity.results.summary import summary
 from pymc_sensitivity.results.verdict import (
     ROBUST,
     SENSITIVE,
-    THRESHOLDS,
     UNRELIABLE,
     VERDICTS,
     judge,
 )
+from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
 
 _CITATION = (
     "Gustafson, P. (1996). Aspects of Bayesian robustness in hierarchical models. In Bayesian "
@@ -176,9 +176,9 @@ def methods(group: xr.Dataset) -> Iterator[str]:
         "the draws under a fixed list of edits of each prior, such as halving or doubling its "
         "scale, moving it, or changing its tails; where the weights were too uneven, the effect "
         "was extrapolated to first order. A result was called sensitive when an edit moved its "
-        f"posterior mean or standard deviation by {THRESHOLDS['mean']} posterior standard "
-        f"deviations, or an end of its 95% interval by {THRESHOLDS['lower']}, beyond Monte Carlo "
-        "error, and robust when every edit could be trusted and none did."
+        f"posterior mean or standard deviation by {SENSITIVE_SHIFT['mean']} posterior standard "
+        f"deviations, or an end of its 95% interval by {SENSITIVE_SHIFT['lower']}, beyond Monte "
+        "Carlo error, and robust when every edit could be trusted and none did."
     )
     yield paragraph(
         "The verdicts concern one prior at a time, near the fitted model. They say nothing about "

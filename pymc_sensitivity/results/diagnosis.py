@@ -13,10 +13,10 @@ from pymc_sensitivity.results.verdict import (
     NOT_ASSESSED,
     ROBUST,
     SENSITIVE,
-    THRESHOLDS,
     UNTRUSTED,
     Verdicts,
 )
+from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
 
 _ACTIONS = {
     "scale halved": "halving the prior's scale",
@@ -109,7 +109,7 @@ class Diagnoses:
         if not (self.stored["reliable"][pair] and self.stored["draws_reliable"][pair]):
             return "the draws do not support an estimate"
         cell = self._cell(pair)
-        limit = THRESHOLDS[STATISTICS[cell[3]]]
+        limit = SENSITIVE_SHIFT[STATISTICS[cell[3]]]
         error = self.stored["edit_shift_mcse"][cell] / sd
         refit = self._first_order(pair) and self.stored["role"][pair[0]] != "pooled random effect"
         return (

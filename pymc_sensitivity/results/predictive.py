@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.selection import (
     Coords,
     Element,
@@ -17,6 +16,8 @@ from pymc_sensitivity.results.selection import (
     select,
 )
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.doubts import joined
+from pymc_sensitivity.stats.thresholds import LARGEST_MASS_ERROR
 
 DISTANCES = ("l1", "sup", "kl")
 _PAIR = ("alternative", "observation")
@@ -35,8 +36,6 @@ VARIABLES = {
     "difference_mcse": (*_PAIR, "point"),
 }
 
-#: A density that misses a total of one by more has not been integrated well enough.
-LARGEST_MASS_ERROR = 0.01
 _FAULTS = (
     "the predictive density is undefined at some draws",
     "the predictive density does not integrate to one on its grid",

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-
-def joined(*phrases: str) -> str:
-    """Each distinct phrase once, in order. Empty if all are."""
-    return "; ".join(dict.fromkeys(filter(None, phrases)))
+from pymc_sensitivity.stats.doubts import joined
 
 
 def joined_by_element(*phrases: ArrayLike) -> NDArray[Any]:

@@ -66,4 +66,10 @@ COORDINATES = {
 
 #: Attributes stored as JSON text: the call's settings, and objects from a name to a reason.
 JSON_ATTRIBUTES = ("settings", "not_assessed", "quantities_left_out")
-ATTRIBUTES = ("format_version", "package_version", "posterior_fingerprint", *JSON_ATTRIBUTES)
+ATTRIBUTES = (
+    "kind",
+    "format_version",
+    "package_version",
+    "posterior_fingerprint",
+    *JSON_ATTRIBUTES,
+)

@@ -17,7 +17,8 @@ from pymc_sensitivity.results.schema import STATISTICS
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.table import SummaryTable, WordyTable
 from pymc_sensitivity.results.trace import read_result
-from pymc_sensitivity.results.verdict import THRESHOLDS, VERDICTS, Verdicts, judge
+from pymc_sensitivity.results.verdict import VERDICTS, Verdicts, judge
+from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
 
 #: The quantity label of a prior that was not assessed.
 EVERY_QUANTITY = "(all)"
@@ -196,8 +197,8 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, .
     notes = [" ".join(filter(None, counted))]
     notes.append(
         "shift_sds: the largest move under an ordinary edit of the prior, in posterior sds. "
-        f"Sensitive means {THRESHOLDS['mean']} for the mean or sd, or {THRESHOLDS['lower']} for an "
-        "end of the 95% interval."
+        f"Sensitive means {SENSITIVE_SHIFT['mean']} for the mean or sd, or "
+        f"{SENSITIVE_SHIFT['lower']} for an end of the 95% interval."
     )
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")

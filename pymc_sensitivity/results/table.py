@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.stats.doubts import joined
 
 _SHOWN = ["norm", "norm_mcse", "shift_sds"]
 _SENTENCES = ("statement", "note", "reason")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity import __version__
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GROUP
 
@@ -118,21 +117,6 @@ def _digests(posterior: xr.Dataset, names: list[str]) -> dict[str, str]:
         values = np.nan_to_num(values if "draw" in variable.dims else np.sort(values)) + 0
         digests[name] = hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
     return digests
-
-
-def stamp(ds: xr.Dataset, posterior: xr.Dataset, **json_attrs: Any) -> xr.Dataset:
-    """Record the versions, the posterior's fingerprint and further attributes as JSON text."""
-    return ds.assign_attrs(
-        format_version=FORMAT_VERSION,
-        package_version=__version__,
-        posterior_fingerprint=fingerprint(posterior),
-        **{name: json.dumps(value, default=_plain) for name, value in json_attrs.items()},
-    )
-
-
-def _plain(value: Any) -> Any:
-    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    return value.tolist() if numeric else str(value)
 
 
 def read_result(source: Any, name: str = GROUP) -> xr.Dataset:

@@ -7,19 +7,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pymc_sensitivity.results.schema import EDIT_STATUSES, STATISTICS
+from pymc_sensitivity.stats.thresholds import ROBUST_MARGIN, SENSITIVE_SHIFT
 
 #: Values of `Verdicts.code`, by position, the most pressing first.
 VERDICTS = ("sensitive", "unreliable", "robust", "not assessed")
 SENSITIVE, UNRELIABLE, ROBUST, NOT_ASSESSED = range(4)
 
-#: The shift of each statistic, in posterior sds, that makes a pair sensitive.
-THRESHOLDS = dict(zip(STATISTICS, (0.3, 0.3, 0.5, 0.5), strict=True))
 
 FIRST_ORDER, UNTRUSTED = (EDIT_STATUSES.index(name) for name in ("first order", "untrusted"))
 # Extrapolation finds half the true change of sd when a normal prior with no data is doubled.
 _EXTRAPOLATION_MARGIN = 2.0
-# A pair is robust only if two errors cannot carry a shift this many times past its threshold.
-_RULED_OUT = 1.5
 
 
 class Verdicts(NamedTuple):
@@ -46,7 +43,7 @@ def judge(group: xr.Dataset) -> Verdicts:
 
     rows = np.flatnonzero(status.any(axis=1))
     if rows.size and sd.size:
-        per_threshold = 1 / np.outer(np.where(varies, sd, np.nan), list(THRESHOLDS.values()))
+        per_threshold = 1 / np.outer(np.where(varies, sd, np.nan), list(SENSITIVE_SHIFT.values()))
         # A family's verdict is first order by definition, so it takes no margin.
         family = group["role"].values[rows] == "pooled random effect"
         margin = np.where(
@@ -77,7 +74,7 @@ def _weigh(
     beyond = (size - error > 1) & (size > 3 * error)
     # The margin is for the part of a shift that is not noise.
     assumed = np.fmax(size, margin * (size - error))
-    open_ = (assumed > 1) | (assumed + 2 * error > _RULED_OUT)
+    open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN)
     sensitive, undecided = beyond.any(axis=0), open_.any(axis=0)
     deciding = np.where(sensitive, beyond, open_ | ~undecided)
     # An exact shift explains more than a somewhat larger extrapolated one.

@@ -5,9 +5,8 @@ import numpy as np
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.thresholds import FEWEST_EFFECTIVE_DRAWS, HIGHEST_RHAT
 
-FEWEST_EFFECTIVE_DRAWS = 100
-HIGHEST_RHAT = 1.05
 # ArviZ's diagnostics take milliseconds an element, so only those that look this slow get them.
 SCREEN = 400
 

@@ -5,7 +5,6 @@ estimate with each batch left out in turn.
 """
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -13,7 +12,7 @@ from scipy.special import erf
 from scipy.stats import rankdata
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error, leave_one_out
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, jackknife_error, leave_one_out
 
 BINS = 128
 # Widths, in bins, of the smoothers that may decide where one density lies above the other.
@@ -25,13 +24,6 @@ SIGN_WIDTH = 0.5
 CORRECTION_SHARE = 0.75
 CORRECTION_ERROR = 0.3
 BLOCK_ELEMENTS = 2**19
-
-
-class Estimate(NamedTuple):
-    """A value with its Monte Carlo standard error."""
-
-    value: Floats
-    mcse: Floats
 
 
 def replicated(sums: Floats) -> Floats:
@@ -92,7 +84,8 @@ def total_variation(values: Floats, nominal: Floats, alternative: Floats, batch:
         ranks = rankdata(values[:, start : start + step].T, axis=1)
         bins = ((ranks - 0.5) * (BINS / len(values))).astype(int)
         difference = _histograms(bins, alternative, batch) - _histograms(bins, nominal, batch)
-        parts.append(absolute_sum(difference, _smoothed(difference)))
+        total = absolute_sum(difference, _smoothed(difference))
+        parts.append((total.value, total.mcse))
     value, mcse = np.concatenate(parts, axis=1) / 2
     # Samples that do not meet show no spread, yet cannot rule out an overlap of a few draws.
     return Estimate(np.minimum(value, 1), np.hypot(mcse, 3 * value / len(values)))

@@ -6,8 +6,8 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.thresholds import FEWEST_WEIGHTED_DRAWS, HIGHEST_PARETO_K
 
-FEWEST_EFFECTIVE_DRAWS = 50
 # Pareto smoothing needs five draws in a tail of one fifth.
 _FEWEST_TO_SMOOTH = 25
 _MOST_HALVINGS = 12
@@ -28,7 +28,7 @@ class Weights(NamedTuple):
 
 def pareto_k_limit(n_draws: int) -> float:
     """The largest Pareto k at which this many draws give a usable estimate."""
-    return float(min(0.7, 1 - 1 / np.log10(max(n_draws, 2))))
+    return float(min(HIGHEST_PARETO_K, 1 - 1 / np.log10(max(n_draws, 2))))
 
 
 def smooth(log_weights: Floats, *, always_fit: bool = False) -> Weights:
@@ -48,7 +48,7 @@ def smooth(log_weights: Floats, *, always_fit: bool = False) -> Weights:
             values[row] = smoothed
     efficiency = _efficiency(values)
     light = np.where(np.isnan(pareto_k), values.max(axis=1) < n / 50, pareto_k <= pareto_k_limit(n))
-    trusted = even | (light & (efficiency * n >= FEWEST_EFFECTIVE_DRAWS))
+    trusted = even | (light & (efficiency * n >= FEWEST_WEIGHTED_DRAWS))
     return Weights(values, trusted, pareto_k, efficiency)
 
 

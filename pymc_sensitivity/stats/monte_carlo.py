@@ -1,19 +1,37 @@
-"""Monte Carlo error from batches of consecutive draws."""
+"""Estimates, and their Monte Carlo error from batches of consecutive draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.doubts import Doubt, is_doubted
+from pymc_sensitivity.stats.thresholds import FEWEST_DRAWS
 
-FEWEST_DRAWS = 40
 MOST_BATCHES = 32
 FEWEST_BATCHES = 8
 # Batches must be long beside the autocorrelation time, or their means understate the error.
 EFFECTIVE_DRAWS_PER_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A number or an array, with its Monte Carlo standard error and any doubts about it."""
+
+    value: Any
+    mcse: Any
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def reliable(self) -> Bools:
+        return ~is_doubted(self.doubts, np.shape(self.value))
+
+    def doubted(self, *doubts: Doubt) -> Self:
+        """The same figures, with more doubts."""
+        return replace(self, doubts=(*self.doubts, *doubts))
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from scipy.stats import norm
 
+from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
 from pymc_sensitivity.results.selection import elements_of
-from pymc_sensitivity.results.trace import stamp
 
 AWKWARD = ["a$b$c", "<script>x</script>", "p|q", "größe_μ", "$\\frac{$"]
 
@@ -80,6 +80,7 @@ def group(draws=None, sites=("s0", "s1", "s2"), quantities=("tau", "g"), seed=0)
     )
     return stamp(
         ds,
+        Kind.SENSITIVITY,
         posterior() if draws is None else draws,
         settings={"method": "series"},
         not_assessed={"flat": "the prior is improper"},

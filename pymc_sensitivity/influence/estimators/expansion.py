@@ -12,14 +12,9 @@ import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error
+from pymc_sensitivity.stats.thresholds import NORM_TAIL_SHARE, RATIO_TAIL_SHARE, UNRESOLVED_SHARE
 
 CURVE_POINTS = 64
-# A norm is in doubt when more than this share of its square lies beyond the usual extreme draws.
-TAIL_SHARE = 0.5
-# The same for the density ratio, whose tail has less weight than that of any quantity under it.
-RATIO_TAIL_SHARE = 0.15
-# A basis has not converged when halving its cells still adds this share of the squared norm.
-UNRESOLVED_SHARE = 0.1
 # Terms that are shrunk away may still hold a little signal, so part of their error is kept.
 LEAST_ERROR_WEIGHT = 0.5
 
@@ -169,5 +164,5 @@ def rests_on_tail(tail: Floats, whole: Floats, energy: Energy) -> Bools:
     """Which (column, row) norms rest on the tail, from the tail's part of each squared curve."""
     # Where the density ratio itself does, no covariance under it can be trusted. Otherwise a
     # curve that is only noise says nothing, for noise gathers in the tails too.
-    own = (tail > TAIL_SHARE * whole) & energy.exceeds(0.1**2, errors=2.5)
+    own = (tail > NORM_TAIL_SHARE * whole) & energy.exceeds(0.1**2, errors=2.5)
     return np.asarray((tail[0] > RATIO_TAIL_SHARE * whole[0]) | own)

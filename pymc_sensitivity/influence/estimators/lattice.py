@@ -27,13 +27,12 @@ from pymc_sensitivity.influence.estimators.expansion import (
 from pymc_sensitivity.influence.estimators.splines import cell_coefficients
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE, Spread
+from pymc_sensitivity.stats.thresholds import FAR_NORM_ERROR
 
 LATTICE_POINTS = 32
 #: What `Lines.owners` holds for a column that no moved element changes, and for one that cannot be
 #: followed along the lines, which keeps its plain histogram.
 UNMOVED, UNFOLLOWED = -1, -2
-# A norm beyond the draws is trusted only when many draws agree on it this closely.
-_AGREEMENT = 0.07
 _PILOT_DRAWS = 48
 _POINTS_AT_ONCE = 2**20
 
@@ -141,7 +140,7 @@ def lattice_estimates(
     squares = fine.mean(axis=0) ** 2
     whole = squares.sum(axis=0)
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
-    shaky = ~(norm_mcse < _AGREEMENT * norm)
+    shaky = ~(norm_mcse < FAR_NORM_ERROR * norm)
     in_tail = rests_on_tail(squares[beyond].sum(axis=0) * shaky, whole, energy)
     rim = means.shape[1] // 32
     at_rim = squares[inner][np.r_[:rim, -rim:0]].sum(axis=0)

@@ -19,16 +19,14 @@ from pymc_sensitivity.model.graph import is_random, sources
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms
 from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.thresholds import DENSITY_TOLERANCE, MOST_DIVERGENT
 
 if TYPE_CHECKING:
     from pymc_sensitivity.model.fit.fit import Fit
 
-#: Above this share of divergent transitions, every result is unreliable.
-MOST_DIVERGENT = 0.005
 #: How many draws the model's density is compared at.
 PROBES = 8
-#: Log-densities that differ by less, beyond a constant, describe the same posterior.
-DENSITY_TOLERANCE = 0.005
 # Statistics of PyMC's step methods that move some variables after NUTS has recorded its density.
 _OTHER_STEPS = frozenset({"scaling", "p_jump", "nstep_in", "nstep_out", "lambda"})
 _APPROXIMATION_GROUPS = ("fit", "pathfinder", "optimizer_result")
@@ -107,7 +105,12 @@ def check_draws(fit: "Fit", idata: Any) -> bool:
     confirmed = _check_density(fit, stats)
     _count_divergences(fit, stats)
     if _is_approximation(fit, idata, stats):
-        fit.doubts.append("the draws come from an approximation to the posterior, not from MCMC")
+        fit.doubts.append(
+            Doubt(
+                Cause.SAMPLER,
+                "the draws come from an approximation to the posterior, not from MCMC",
+            )
+        )
     return confirmed
 
 
@@ -148,7 +151,12 @@ def _check_density(fit: "Fit", stats: xr.Dataset | None) -> bool:
     priors = {v.name: terms[v.name] for v in fit.model.free_RVs if v.name in terms}
     _check_support(fit, priors, jacobians)
     if np.isneginf(ours).all():
-        fit.doubts.append("the model gives the draws no density, so it may not be the one sampled")
+        fit.doubts.append(
+            Doubt(
+                Cause.MISMATCH,
+                "the model gives the draws no density, so it may not be the one sampled",
+            )
+        )
     recorded = _recorded_density(fit, stats)
     return recorded is not None and _compare_density(fit, everything, ours, recorded)
 
@@ -310,7 +318,9 @@ def _count_divergences(fit: "Fit", stats: xr.Dataset | None) -> None:
     counted = (flags if beside is None else beside).values
     fit.n_divergent = int(counted.sum())
     if fit.n_divergent > MOST_DIVERGENT * counted.size:
-        fit.doubts.append(f"{fit.n_divergent:,} of {counted.size:,} transitions diverged")
+        fit.doubts.append(
+            Doubt(Cause.SAMPLER, f"{fit.n_divergent:,} of {counted.size:,} transitions diverged")
+        )
 
 
 def _is_approximation(fit: "Fit", idata: Any, stats: xr.Dataset | None) -> bool:

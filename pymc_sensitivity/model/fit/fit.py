@@ -33,6 +33,7 @@ from pymc_sensitivity.model.log_density import observed_values
 from pymc_sensitivity.results.selection import Element, elements_of
 from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import Doubt
 
 # The most numbers that one evaluation reads from the trace, or computes, at a time.
 BLOCK_ELEMENTS = 2**22
@@ -57,8 +58,8 @@ class Fit:
     missing: dict[str, str] = field(default_factory=dict)
     #: What a reader should know about a variable's prior.
     notes: dict[str, str] = field(default_factory=dict)
-    #: Phrases that make every result unreliable.
-    doubts: list[str] = field(default_factory=list)
+    #: What makes every result unreliable.
+    doubts: list[Doubt] = field(default_factory=list)
     n_divergent: int = 0
     #: False where the log-density is unknown or random, as with minibatches.
     has_density: bool = True

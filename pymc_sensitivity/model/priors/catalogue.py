@@ -19,7 +19,7 @@ from pymc_sensitivity.model.priors.random_effects import Scales, is_positive
 from pymc_sensitivity.model.priors.rules.dispatch import blocks_of, subject_of, support_of
 from pymc_sensitivity.model.priors.rules.law import Declined
 from pymc_sensitivity.model.priors.rules.standardise import UNNORMALISED, Subject
-from pymc_sensitivity.results.reasons import joined
+from pymc_sensitivity.stats.doubts import joined
 
 IMPUTED = "it holds imputed data, which is not a prior"
 

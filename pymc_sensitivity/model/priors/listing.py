@@ -7,8 +7,8 @@ import pandas as pd
 from pymc_sensitivity.model.fit.fit import resolve_model
 from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
-from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.results.table import WordyTable
+from pymc_sensitivity.stats.doubts import joined
 
 _COLUMNS = ("family", "assessed", "perturbed", "elements", "pooled", "random_effect", "learns")
 

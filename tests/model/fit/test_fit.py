@@ -220,7 +220,7 @@ def test_divergences_beyond_half_a_percent_are_a_doubt(count, doubted):
     flags = posterior_of(MODEL, {"diverging": np.arange(N) < count})
     fit = bind(trace(posterior=POSTERIOR, sample_stats=flags), MODEL)
     assert fit.n_divergent == count
-    assert fit.doubts == [f"{count} of 400 transitions diverged"] * doubted
+    assert [d.text for d in fit.doubts] == [f"{count} of 400 transitions diverged"] * doubted
     rest = POSTERIOR.sel(chain=[1, 2, 3])
     assert not bind(trace(posterior=rest, sample_stats=flags), MODEL).doubts
 

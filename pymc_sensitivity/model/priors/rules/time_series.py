@@ -13,8 +13,8 @@ from pymc_sensitivity.model.priors.rules.continuous import NORMAL
 from pymc_sensitivity.model.priors.rules.describe import describe
 from pymc_sensitivity.model.priors.rules.law import Declined, Law, real, scaled
 from pymc_sensitivity.model.priors.rules.standardise import Rule, Subject, block_of
-from pymc_sensitivity.results.reasons import joined
 from pymc_sensitivity.stats.arrays import Ints
+from pymc_sensitivity.stats.doubts import joined
 
 _INNOVATION = "each element is the innovation at that step"
 
