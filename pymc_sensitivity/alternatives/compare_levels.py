@@ -21,9 +21,9 @@ from pymc_sensitivity.results.trace import get_group
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
-from pymc_sensitivity.stats.distances import Estimate, batch_numbers, total_variation
+from pymc_sensitivity.stats.distances import total_variation
 from pymc_sensitivity.stats.doubts import joined, reasons
-from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, batch_numbers, refuse_few_draws
 from pymc_sensitivity.stats.thresholds import MOST_DIVERGENT
 
 

@@ -21,11 +21,15 @@ from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.reasons import joined, joined_by_element
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, label_coords
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.chains import statistic_errors, why_unmixed
-from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.convergence import batches_for, why_unmixed
 from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.importance import Weights, pareto_k_limit, pareto_smoothed, smooth
-from pymc_sensitivity.stats.monte_carlo import jackknife_error, leave_one_out, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import (
+    jackknife_error,
+    leave_one_out,
+    refuse_few_draws,
+    statistic_errors,
+)
 from pymc_sensitivity.stats.reweight import Targets, shifts_under
 from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K
 

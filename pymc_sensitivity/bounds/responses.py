@@ -31,7 +31,7 @@ from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.selection import Coords, Names, match_names
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chains import why_unmixed
+from pymc_sensitivity.stats.convergence import why_unmixed
 from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
 

@@ -28,8 +28,7 @@ from pymc_sensitivity.results.selection import (
     match_names,
 )
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.chains import why_unmixed
-from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.convergence import batches_for, why_unmixed
 from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.monte_carlo import (
     jackknife_error,

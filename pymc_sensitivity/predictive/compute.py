@@ -36,7 +36,7 @@ from pymc_sensitivity.results.selection import (
 from pymc_sensitivity.results.trace import set_group
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
-from pymc_sensitivity.stats.distances import batch_numbers
+from pymc_sensitivity.stats.monte_carlo import batch_numbers
 
 MOST_OBSERVATIONS = 200_000
 #: The most numbers that the stored curves may hold: 400 MB.

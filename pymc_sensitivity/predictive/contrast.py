@@ -10,8 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.distances import Estimate, replicated
-from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated
 
 # Beyond this, a log ratio of densities gives a draw wholly to one side.
 LARGEST_LOG_RATIO = 600.0

@@ -17,8 +17,7 @@ from pymc_sensitivity.predictive.distances import (
 )
 from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.distances import replicated
-from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.monte_carlo import jackknife_error, replicated
 from pymc_sensitivity.stats.quadrature import Axis, Rule
 
 TAIL = 1e-6

@@ -6,8 +6,8 @@ Densities are replicates shaped (replicate, observation, point).
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.distances import Estimate, absolute_sum, debiased
-from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.distances import absolute_sum, debiased
+from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error
 from pymc_sensitivity.stats.thresholds import LARGEST_END_SHARE, LARGEST_END_VALUE
 
 # Below this a density has lost its digits, and its logarithm must come from elsewhere.

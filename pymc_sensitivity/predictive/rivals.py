@@ -21,9 +21,8 @@ from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
-from pymc_sensitivity.stats.distances import batch_numbers
 from pymc_sensitivity.stats.doubts import reasons
-from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, refuse_few_draws
 
 MOST_ALTERNATIVES = 50
 # How many elements of each variable, and of each predicted one, are looked at as a sample.

@@ -4,11 +4,23 @@ import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.thresholds import FEWEST_EFFECTIVE_DRAWS, HIGHEST_RHAT
 
 # ArviZ's diagnostics take milliseconds an element, so only those that look this slow get them.
 SCREEN = 400
+
+
+def mixing_doubt(values: Floats, n_chains: int) -> Doubt:
+    """What is wrong with the chains of each column of (draw, column)."""
+    return Doubt.each(Cause.MIXING, why_unmixed(values, n_chains))
+
+
+def why_unmixed(values: Floats, n_chains: int) -> list[str]:
+    """For each column of (draw, column), what is wrong with its chains, or ""."""
+    batches = Batches.of(n_chains, len(values) // n_chains)
+    return mixing_doubts(values, Spread.of(values, batches), n_chains)
 
 
 def rough_ess(spread: Spread, n: int) -> Floats:
@@ -44,8 +56,9 @@ def _doubt(chains: Floats) -> str:
     if len(chains) == 1:
         chains = chains[:, : chains.shape[1] // 2 * 2].reshape(2, -1)
     rhat, ess = float(array_stats.rhat(chains)), min(float(array_stats.ess(chains)), chains.size)
-    doubts = [f"R-hat {rhat:.2f}"] * (rhat > HIGHEST_RHAT)
-    doubts += [f"only {np.nan_to_num(ess):.0f} effective draws"] * (
-        not ess >= FEWEST_EFFECTIVE_DRAWS
-    )
-    return " and ".join(doubts)
+    faults = []
+    if rhat > HIGHEST_RHAT:
+        faults.append(f"R-hat {rhat:.2f}")
+    if not ess >= FEWEST_EFFECTIVE_DRAWS:
+        faults.append(f"only {np.nan_to_num(ess):.0f} effective draws")
+    return " and ".join(faults)

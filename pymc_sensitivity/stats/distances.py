@@ -1,8 +1,4 @@
-"""Distances between noisy estimates of two densities, less the bias that the noise adds.
-
-Arrays of *replicates* lead with an axis that holds the estimate from all draws, and then the
-estimate with each batch left out in turn.
-"""
+"""Distances between noisy estimates of two densities, less the bias that the noise adds."""
 
 from functools import cache
 
@@ -12,7 +8,13 @@ from scipy.special import erf
 from scipy.stats import rankdata
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, jackknife_error, leave_one_out
+from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.monte_carlo import (
+    Estimate,
+    jackknife_covariance,
+    jackknife_error,
+    replicated,
+)
 
 BINS = 128
 # Widths, in bins, of the smoothers that may decide where one density lies above the other.
@@ -23,19 +25,6 @@ NOISE_PENALTY = 3.0
 SIGN_WIDTH = 0.5
 CORRECTION_SHARE = 0.75
 CORRECTION_ERROR = 0.3
-BLOCK_ELEMENTS = 2**19
-
-
-def replicated(sums: Floats) -> Floats:
-    """Turn (batch, ...) sums into replicates of their total."""
-    return np.concatenate([sums.sum(axis=0, keepdims=True), leave_one_out(sums)])
-
-
-def batch_numbers(batches: Batches, count: int | None = None) -> Ints:
-    """The batch of each draw, with neighbours merged so as to leave `count` batches."""
-    return np.repeat(
-        np.arange(len(batches)) * (count or len(batches)) // len(batches), batches.sizes
-    )
 
 
 def absolute_sum(difference: Floats, guide: Floats | None = None) -> Estimate:
@@ -52,7 +41,13 @@ def absolute_sum(difference: Floats, guide: Floats | None = None) -> Estimate:
     width = np.sqrt(2) * SIGN_WIDTH * jackknife_error(guide[1:])
     with np.errstate(all="ignore"):
         ratio = guide[0] / width
-        optimism = _covariance(guide, difference) / width * np.exp(-(ratio**2)) * 2 / np.sqrt(np.pi)
+        optimism = (
+            jackknife_covariance(guide, difference)
+            / width
+            * np.exp(-(ratio**2))
+            * 2
+            / np.sqrt(np.pi)
+        )
         excess = np.where(width > 0, (sign - erf(ratio)) * difference[0] + optimism, 0.0)
     correction = np.maximum(excess.sum(axis=-1), 0)
     return Estimate(
@@ -78,10 +73,9 @@ def total_variation(values: Floats, nominal: Floats, alternative: Floats, batch:
 
     Two separate samples are stacked, with zero weight on each other's draws.
     """
-    step = max(BLOCK_ELEMENTS // max(len(values), BINS * (batch.max() + 2)), 1)
     parts = []
-    for start in range(0, values.shape[1], step):
-        ranks = rankdata(values[:, start : start + step].T, axis=1)
+    for columns in chunks(values.shape[1], 4 * max(len(values), BINS * (batch.max() + 2))):
+        ranks = rankdata(values[:, columns].T, axis=1)
         bins = ((ranks - 0.5) * (BINS / len(values))).astype(int)
         difference = _histograms(bins, alternative, batch) - _histograms(bins, nominal, batch)
         total = absolute_sum(difference, _smoothed(difference))
@@ -106,7 +100,9 @@ def _smoothed(difference: Floats) -> Floats:
     best, least = difference, np.full(difference.shape[1], np.inf)
     for width in SMOOTHING_WIDTHS:
         tried = difference @ _smoother(width)
-        risk = (tried[0] - difference[0]) ** 2 + NOISE_PENALTY * _covariance(tried, difference)
+        risk = (tried[0] - difference[0]) ** 2 + NOISE_PENALTY * jackknife_covariance(
+            tried, difference
+        )
         risk = risk.sum(axis=-1)
         best, least = np.where((risk < least)[:, None], tried, best), np.minimum(risk, least)
     return best
@@ -115,12 +111,3 @@ def _smoothed(difference: Floats) -> Floats:
 @cache
 def _smoother(width: float) -> Floats:
     return gaussian_filter1d(np.eye(BINS), width) if width else np.eye(BINS)
-
-
-def _covariance(left: Floats, right: Floats) -> Floats:
-    """The jackknife's covariance of two estimates, element by element."""
-    count = len(left) - 1
-    products = np.einsum(
-        "r...,r...->...", left[1:] - left[1:].mean(axis=0), right[1:] - right[1:].mean(axis=0)
-    )
-    return np.asarray(products * (count - 1) / count)

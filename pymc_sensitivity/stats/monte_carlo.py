@@ -1,5 +1,10 @@
-"""Estimates, and their Monte Carlo error from batches of consecutive draws."""
+"""Estimates, and their Monte Carlo error from batches of consecutive draws.
 
+Arrays of *replicates* lead with an axis that holds the estimate from all draws, and then the
+estimate with each batch left out in turn.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -96,3 +101,39 @@ def leave_one_out(sums: Floats) -> Floats:
 def jackknife_error(replicates: Floats) -> Floats:
     """Standard error of an estimate from its (batch, ...) leave-one-out replicates."""
     return np.asarray(np.sqrt((len(replicates) - 1) * replicates.var(axis=0)))
+
+
+def replicated(sums: Floats) -> Floats:
+    """Turn (batch, ...) sums into replicates of their total."""
+    return np.concatenate([sums.sum(axis=0, keepdims=True), leave_one_out(sums)])
+
+
+def batch_numbers(batches: Batches, count: int | None = None) -> Ints:
+    """The batch of each draw, with neighbours merged so as to leave `count` batches."""
+    return np.repeat(
+        np.arange(len(batches)) * (count or len(batches)) // len(batches), batches.sizes
+    )
+
+
+def jackknife_covariance(left: Floats, right: Floats) -> Floats:
+    """The jackknife's covariance of two estimates from their replicates, element by element."""
+    count = len(left) - 1
+    products = np.einsum(
+        "r...,r...->...", left[1:] - left[1:].mean(axis=0), right[1:] - right[1:].mean(axis=0)
+    )
+    return np.asarray(products * (count - 1) / count)
+
+
+def batch_means_error(means: Floats) -> Floats:
+    """Standard error of the average of (batch, ...) means, or of other independent estimates."""
+    return np.asarray(means.std(axis=0, ddof=1) / np.sqrt(len(means)))
+
+
+def statistic_errors(values: Floats, n_chains: int, levels: Sequence[float]) -> Floats:
+    """Monte Carlo errors of the mean, the sd and each quantile, as (quantity, statistic)."""
+    from arviz_stats.base import array_stats  # Slow to import, and the default call can do without.
+
+    chains = values.T.reshape(values.shape[1], n_chains, -1)
+    errors = [array_stats.mcse(chains, method=method) for method in ("mean", "sd")]
+    errors += [array_stats.mcse(chains, method="quantile", prob=level) for level in levels]
+    return np.column_stack(errors)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.chains import why_unmixed
+from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
 
@@ -22,7 +22,7 @@ def quantity_doubts(values: Floats, n_chains: int) -> tuple[Doubt, ...]:
     return (
         Doubt.where(~finite, Cause.NOT_FINITE, "the quantity is not finite"),
         Doubt.where(finite & ~usable, Cause.CONSTANT, "the quantity is constant over the draws"),
-        Doubt.each(Cause.MIXING, why_unmixed(values, n_chains)).worded(after=" for the quantity"),
+        mixing_doubt(values, n_chains).worded(after=" for the quantity"),
         *moment_doubts(values),
     )
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from pymc_sensitivity.stats.distances import batch_numbers, total_variation
-from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.distances import total_variation
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers
 from tests.oracles.normal_chain import normal_total_variation
 
 N, REPEATS = 2000, 150
