@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.results.numbers import with_error
 from pymc_sensitivity.results.verdict import VERDICTS
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -25,16 +26,7 @@ class Estimate(NamedTuple):
     error: float = math.nan
 
     def __str__(self) -> str:
-        if not math.isfinite(self.value):
-            return "" if math.isnan(self.value) else f"{self.value}"
-        if not 0 < self.error < math.inf:
-            return f"{self.value:z.3g}"
-        # One digit of the error is shown, or two if the first is 1 or 2.
-        decimals = -math.floor(math.log10(self.error / 3))
-        if abs(decimals) > 6:
-            return f"{self.value:z.3g} ± {self.error:.2g}"
-        decimals = max(decimals, 0)
-        return f"{self.value:z.{decimals}f} ± {self.error:.{decimals}f}"
+        return with_error(self.value, self.error)
 
 
 class Diagnosis(str):

@@ -1,12 +1,12 @@
 """Verdicts in plain words."""
 
-import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from pymc_sensitivity.results.numbers import told_apart
 from pymc_sensitivity.results.schema import STATISTICS
 from pymc_sensitivity.results.verdict import (
     FIRST_ORDER,
@@ -87,7 +87,7 @@ class Diagnoses:
             return f"{change} by roughly {sds:.2g} sd (to first order)"
         after = before + shift
         crossing = ", across zero" if statistic in _NAMES and before * after < 0 else ""
-        start, end = _told_apart(before, after)
+        start, end = told_apart(before, after)
         error = self.stored["edit_shift_mcse"][cell] / self.stored["posterior_sd"][pair[1]]
         if self.verdicts.code[pair] == SENSITIVE and error > _ROUGH * sds:
             return (
@@ -116,15 +116,3 @@ class Diagnoses:
             f"too close to call: {self._movement(pair)}, with an error of {error:.2f} against a "
             f"limit of {limit}; {'refit with that prior' if refit else 'take more draws'}"
         )
-
-
-def _told_apart(before: float, after: float) -> list[str]:
-    """Write two numbers with enough digits to show two of their difference."""
-    gap, size = abs(after - before), max(abs(before), abs(after))
-    if not gap:
-        return [f"{before:.3g}", f"{after:.3g}"]
-    last = math.floor(math.log10(gap)) - 1
-    if size < 1e7 and last > -7:
-        return [f"{round(value, -last):z.{max(-last, 0)}f}" for value in (before, after)]
-    digits = math.floor(math.log10(size)) - last + 1
-    return [f"{before:.{digits}g}", f"{after:.{digits}g}"]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from pymc_sensitivity.results.numbers import four_digits, or_blank
 from pymc_sensitivity.stats.doubts import joined
 
 _SHOWN = ["norm", "norm_mcse", "shift_sds"]
@@ -74,7 +75,7 @@ class SummaryTable(_Noted):
         cells = [["prior", "quantity", *_SHOWN, "diagnosis", ""]]
         for pair, *numbers, diagnosis in shown[[*_SHOWN, "diagnosis"]].itertuples():
             verdict, _, grounds = str(diagnosis).partition(": ")
-            texts = map(_number, numbers, (".3g", ".2g", "+z.2f"))
+            texts = map(or_blank, numbers, (".3g", ".2g", "+z.2f"))
             cells.append([*map(str, pair), *texts, verdict, "" if verdict == "robust" else grounds])
         return cells, notes
 
@@ -134,10 +135,4 @@ def _sentences(table: pd.DataFrame) -> list[str]:
 
 
 def _cell(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return _number(value, "z.0f" if 1000 <= abs(value) < 1e12 else "z.4g")
-
-
-def _number(value: float, style: str) -> str:
-    return "" if pd.isna(value) else format(value, style)
+    return four_digits(value) if isinstance(value, float) else str(value)
