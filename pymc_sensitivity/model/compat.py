@@ -1,8 +1,89 @@
-"""What differs between PyMC 5 and PyMC 6."""
+"""Every private name that is taken from PyMC or PyTensor, and all that differs between versions."""
 
+import warnings
 from typing import Any
+
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureTransformWarning
+from pymc.distributions.mixture import _HurdleRV as HurdleRV
+from pymc.distributions.multivariate import _LKJCholeskyCovRV as LKJCholeskyCovRV
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logcdf as dispatch_logcdf
+from pymc.logprob.abstract import _logprob as dispatch_logprob
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import subtensor
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "xtensor module is experimental")  # In PyTensor 2.
+    from pytensor.xtensor.basic import TensorFromXTensor, XTensorFromTensor, xtensor_from_tensor
+    from pytensor.xtensor.indexing import Index as XIndex
+    from pytensor.xtensor.math import Dot as XDot
+    from pytensor.xtensor.vectorization import XBlockwise, XElemwise
+
+if pytensor.__version__.startswith("2."):
+    from pytensor.tensor.nlinalg import KroneckerProduct, MatrixInverse
+    from pytensor.tensor.slinalg import Cholesky, CholeskySolve, Solve, SolveTriangular
+else:
+    from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+    from pytensor.tensor.linalg.inverse import MatrixInverse
+    from pytensor.tensor.linalg.products import KroneckerProduct
+    from pytensor.tensor.linalg.solvers.general import Solve
+    from pytensor.tensor.linalg.solvers.psd import CholeskySolve
+    from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+
+# PyTensor 3 merged the operations for one vector of indices into the general ones.
+AdvancedSubtensor1: Any = getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor)
+AdvancedIncSubtensor1: Any = getattr(
+    subtensor, "AdvancedIncSubtensor1", subtensor.AdvancedIncSubtensor
+)
+
+__all__ = [
+    "AdvancedIncSubtensor1",
+    "AdvancedSubtensor1",
+    "Cholesky",
+    "CholeskySolve",
+    "HurdleRV",
+    "KroneckerProduct",
+    "LKJCholeskyCovRV",
+    "MatrixInverse",
+    "Solve",
+    "SolveTriangular",
+    "TensorFromXTensor",
+    "XBlockwise",
+    "XDot",
+    "XElemwise",
+    "XIndex",
+    "XTensorFromTensor",
+    "core_node",
+    "default_transform",
+    "dispatch_logcdf",
+    "dispatch_logprob",
+    "draw_shape",
+    "inner_graph",
+    "xtensor_from_tensor",
+]
 
 
 def inner_graph(op: Any) -> Any:
     """The graph inside an operation, in a form that can be rebuilt. PyTensor 3 freezes it."""
     return op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+
+
+def default_transform(dist: Variable) -> Any:
+    """The transform that PyMC gives a distribution unless it is told otherwise, or None."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MixtureTransformWarning)
+        return _default_transform(dist.owner.op, dist)
+
+
+def draw_shape(node: Apply) -> tuple[Any, ...]:
+    """The lengths of a `RandomVariable`'s result, as expressions that draw nothing."""
+    params = [pt.as_tensor(param) for param in node.op.dist_params(node)]
+    return tuple(node.op._infer_shape(node.op.size_param(node), params))
+
+
+def core_node(node: Apply) -> Apply:
+    """What a `Blockwise` node applies to each element of its batch."""
+    core: Apply = node.op._create_dummy_core_node(node.inputs)
+    return core
