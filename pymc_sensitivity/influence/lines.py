@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_sensitivity.influence.estimators.lattice import UNFOLLOWED, UNMOVED, Lines, Visit
 from pymc_sensitivity.model.fit.fit import Fit
-from pymc_sensitivity.model.posterior import Coordinates
+from pymc_sensitivity.model.posterior import Posterior
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
@@ -17,20 +17,20 @@ _PROBES = 24
 
 
 def element_line(
-    coordinates: Coordinates, block: PriorBlock, element: int, columns: Floats, at: ColumnsAt
+    posterior: Posterior, block: PriorBlock, element: int, columns: Floats, at: ColumnsAt
 ) -> Lines | None:
     """Move one element, and the rest along their regression on it. None if nothing can move.
 
     Along its own axis a correlated parameter has a narrow conditional, which reaches no tail.
     """
     chosen, marginal = np.array([element]), block.elements.marginal.take(np.array([element]))
-    draws = coordinates.draws
-    scores = marginal.score(block.elements.draws(coordinates.fit, chosen))
+    draws = posterior.draws
+    scores = marginal.score(block.elements.draws(posterior.fit, chosen))
     if not draws.shape[1] or marginal.has_atoms or not np.isfinite(scores).all():
         return None
     slopes = (scores - scores.mean())[:, 0] @ draws / (len(draws) * scores.var())
     correlation = np.abs(np.nan_to_num(slopes * scores.std() / draws.std(axis=0)))
-    slot = coordinates.scored.get(block.variable) if block.affine else None
+    slot = posterior.scored.get(block.variable) if block.affine else None
     lead = int(correlation.argmax()) if slot is None else slot.start + element
     # Slopes that are only noise would narrow the conditional in a large model.
     threshold = min(6 / np.sqrt(len(draws)), 0.25)
@@ -40,8 +40,8 @@ def element_line(
 
     def visit(rows: Ints, distance: Floats) -> Visit:
         points = draws[rows] + distance * direction
-        moved, terms = coordinates.visit(points, rows)
-        log_density = terms.sum(axis=1) + coordinates.log_prior_of_scores(points)
+        moved, terms = posterior.visit(points, rows)
+        log_density = terms.sum(axis=1) + posterior.log_prior_of_scores(points)
         at_points = (
             marginal.score(block.elements.draws(moved, chosen))
             if slot is None
@@ -49,25 +49,25 @@ def element_line(
         )
         return Visit(log_density[:, None], at_points, at(moved))
 
-    followed = np.isfinite(at(coordinates.fit.with_values({}, np.arange(2)))).all(axis=0)
+    followed = np.isfinite(at(posterior.fit.with_values({}, np.arange(2)))).all(axis=0)
     owners = np.where(followed, 0, UNFOLLOWED)
     owners[0] = UNMOVED
     return Lines(scores, draws[:, [lead]] / direction[lead], columns, owners, visit)
 
 
 def family_lines(
-    coordinates: Coordinates, block: PriorBlock, elements: Ints, columns: Floats, at: ColumnsAt
+    posterior: Posterior, block: PriorBlock, elements: Ints, columns: Floats, at: ColumnsAt
 ) -> Lines | None:
     """Move many elements at once along their axes. None unless no term of the density has two."""
-    if not block.affine or block.variable not in coordinates.scored:
+    if not block.affine or block.variable not in posterior.scored:
         return None
-    axes = coordinates.scored[block.variable].start + elements
-    draws = coordinates.draws
+    axes = posterior.scored[block.variable].start + elements
+    draws = posterior.draws
 
     def move(rows: Ints, distance: Floats) -> tuple[Floats, Floats, Floats]:
         points = draws[rows]
         points[:, axes] += distance
-        moved, terms = coordinates.visit(points, rows)
+        moved, terms = posterior.visit(points, rows)
         return terms, at(moved), points[:, axes]
 
     term_owners, column_owners = _owners(move, draws[:, axes])

@@ -1,11 +1,6 @@
-"""The posterior in coordinates that have no bounds.
+"""The posterior's density: at a Fit's draws, and in coordinates that have no bounds."""
 
-Wherever a variable is a location plus a scale times independent noise, its coordinates are the
-normal scores of that noise. Centred, non-centred and rescaled forms of a model then share one
-density. Other continuous variables take PyMC's own transform, and discrete ones stay as drawn.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -17,9 +12,11 @@ from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit.align import model_shape
+from pymc_sensitivity.model.fit.draws import ALL, Selection, positions
 from pymc_sensitivity.model.fit.fit import Fit
-from pymc_sensitivity.model.graph import detach, has_dims, placeholder, rebuild
-from pymc_sensitivity.model.log_density import log_terms
+from pymc_sensitivity.model.graph import detach, placeholder, rebuild
+from pymc_sensitivity.model.hierarchy import informed_by_data
+from pymc_sensitivity.model.log_density import log_jacobians, log_terms
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
@@ -31,6 +28,29 @@ def density_size(fit: Fit) -> tuple[int, int]:
     free = sum(prod(fit.shape(rv.name)) for rv in fit.model.free_RVs)
     observed = sum(prod(model_shape(fit.model, rv)) for rv in fit.model.observed_RVs)
     return free, free + observed
+
+
+def term_names(fit: Fit) -> list[str]:
+    """The terms of the posterior: all but variables without draws that no data depend on."""
+    model = fit.model
+    informed = informed_by_data(model) if fit.missing else set()
+    terms = (*model.basic_RVs, *model.potentials)
+    return [v.name for v in terms if v.name not in fit.missing or v in informed]
+
+
+def log_density_at(
+    fit: Fit, names: Collection[str] | None = None, rows: Selection = ALL, jacobian: bool = False
+) -> Floats:
+    """The sum of some terms of the log-density at each draw; with `jacobian`, as a sampler's."""
+    names = term_names(fit) if names is None else list(names)
+    terms = list(log_terms(fit.model, names).values())
+    if jacobian:
+        terms += [term for name, term in log_jacobians(fit.model).items() if name in names]
+    return np.broadcast_to(fit.evaluate([summed(terms)], rows)[0], len(positions(rows, fit.n_rows)))
+
+
+def summed(terms: Iterable[Variable]) -> Variable:
+    return pt.add(pt.constant(0.0, dtype="float64"), *map(pt.sum, terms))
 
 
 @dataclass(frozen=True)
@@ -46,25 +66,33 @@ class _Input:
     marginal: Marginal | None
 
 
-class Coordinates:
+class Posterior:
     """The log-posterior and its gradient, as functions of (point, coordinate) arrays.
 
-    Each point starts from a row of the trace, which supplies the variables that do not move.
+    Continuous variables take PyMC's own transform. But where one of `blocks` makes a variable a
+    location plus a scale times independent noise, its coordinates are the normal scores of that
+    noise, so that centred, non-centred and rescaled forms of a model share one density.
+
+    Variables with point masses do not move. Each point takes them from a row of the trace.
     """
 
-    def __init__(self, fit: Fit, blocks: Sequence[PriorBlock]) -> None:
-        self.fit = fit
+    def __init__(self, fit: Fit, blocks: Sequence[PriorBlock] = ()) -> None:
+        self.fit, self._names = fit, term_names(fit)
         self._inputs: list[_Input] = []
         self._values: dict[Variable, Variable] = {}
         self._jacobians: list[Variable] = []
         columns: list[Floats] = [np.empty((fit.n_rows, 0))]
         for rv in fit.model.free_RVs:
-            own = [block for block in blocks if block.variable == rv.name]
-            columns.append(self._add(rv, own, sum(c.shape[1] for c in columns)))
+            if rv.name in self._names:
+                own = [block for block in blocks if block.variable == rv.name]
+                columns.append(self._add(rv, own, sum(c.shape[1] for c in columns)))
         #: (draw, coordinate)
         self.draws = np.hstack(columns)
-        #: The coordinates of each variable whose elements' scores they are.
+        #: The coordinates of each variable that moves, and of those whose scores they are.
+        self.slots = {i.name: i.slot for i in self._inputs if _moves(i)}
         self.scored = {i.name: i.slot for i in self._inputs if i.marginal is not None}
+        #: The variables that do not move.
+        self.held = [i.name for i in self._inputs if not _moves(i) and i.draws[0].size]
 
     def _add(self, rv: Variable, blocks: list[PriorBlock], start: int) -> Floats:
         fit, name, marginal = self.fit, str(rv.name), None
@@ -80,15 +108,14 @@ class Coordinates:
             draws, flat = z.reshape(draws.shape), marginal.score(z)
             location, scale = rebuild([pt.as_tensor(x) for x in blocks[0].affine], self._values)
             [value] = rebuild([value], {variable: location + scale * variable})
-        elif transform is not None and has_dims(rv):
-            flat = flat[:, :0]
         elif transform is not None:
-            [draws] = fit.evaluate([transform.forward(rv, *rv.owner.inputs)])
+            forward = transform.forward(rv, *rv.owner.inputs)
+            [draws] = fit.evaluate([forward])
             flat = draws.reshape(len(draws), -1)
-            variable = pt.tensor(dtype=rv.type.dtype, shape=draws.shape[1:])
+            variable, unconstrained = placeholder(forward)
             parents = rebuild(rv.owner.inputs, self._values)
-            value = transform.backward(variable, *parents)
-            self._jacobians.append(transform.log_jac_det(variable, *parents))
+            value = transform.backward(unconstrained, *parents)
+            self._jacobians.append(transform.log_jac_det(unconstrained, *parents))
         self._values[rv] = value
         slot = slice(start, start + flat.shape[1])
         self._inputs.append(_Input(name, variable, draws, slot, marginal))
@@ -97,9 +124,8 @@ class Coordinates:
     @cached_property
     def _graph(self) -> tuple[list[Variable], list[Variable], list[Variable]]:
         """Inputs, the free variables' values, and the terms other than the scores' own priors."""
-        model = self.fit.model
-        names = [v.name for v in (*model.basic_RVs, *model.potentials) if v.name not in self.scored]
-        terms = rebuild(list(log_terms(model, names).values()), self._values)
+        names = [name for name in self._names if name not in self.scored]
+        terms = rebuild(list(log_terms(self.fit.model, names).values()), self._values)
         values = list(self._values.values())
         inputs, outputs = detach(
             [i.variable for i in self._inputs], [*values, *terms, *self._jacobians]
@@ -114,7 +140,7 @@ class Coordinates:
     @cached_property
     def _differentiate(self) -> Any:
         inputs, _, terms = self._graph
-        total = pt.add(pt.constant(0.0), *(pt.sum(term) for term in terms))
+        total = summed(terms)
         moving = [v for v, i in zip(inputs, self._inputs, strict=True) if _moves(i)]
         slopes: Any = pt.grad(total, moving, disconnected_inputs="ignore")
         return compile_over_draws(inputs, [total, *slopes])
@@ -131,6 +157,11 @@ class Coordinates:
         """What `visit` leaves out."""
         logs = (normal_logpdf(points[:, slot]).sum(axis=1) for slot in self.scored.values())
         return sum(logs, np.zeros(len(points)))
+
+    def log_density(self, points: Floats, rows: Ints) -> Floats:
+        return np.asarray(
+            self.visit(points, rows)[1].sum(axis=1) + self.log_prior_of_scores(points)
+        )
 
     def gradient(self, points: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The log-density and its (point, coordinate) gradient."""
@@ -168,3 +199,6 @@ def _has_atom_at_an_end(values: Floats) -> bool:
     """Whether an extreme value recurs in both halves of the draws, as a censored one does."""
     first, second = np.array_split(values, 2)
     return any(np.any(end(first, axis=0) == end(second, axis=0)) for end in (np.min, np.max))
+
+
+Coordinates = Posterior
