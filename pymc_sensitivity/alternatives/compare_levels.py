@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_sensitivity.alternatives.log_weights import reweightings
 from pymc_sensitivity.alternatives.rivals import as_second_fit, prior_weights
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, stamp
@@ -80,7 +80,6 @@ def compare_levels(
             f"trace, not a {type(alternative).__name__}."
         )
     fit = bind(idata, model)
-    refuse_few_draws(fit.n_rows)
     chosen = _select(fit, var_names, filter_vars, coords)
     found = (
         _reweighted(fit, chosen, alternative)

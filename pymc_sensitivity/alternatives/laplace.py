@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.posterior import Posterior
 from pymc_sensitivity.stats.arrays import Floats
 

@@ -18,7 +18,7 @@ from pymc_sensitivity.alternatives.changes import (
 from pymc_sensitivity.alternatives.support import Comparison, is_flat
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import compile_over_draws
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.priors.blocks import Noise, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors

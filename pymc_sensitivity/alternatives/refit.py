@@ -9,7 +9,7 @@ import pymc as pm
 from pymc_sensitivity.alternatives.edited_model import edited_model
 from pymc_sensitivity.alternatives.log_weights import Reweighting
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats
 

@@ -9,7 +9,7 @@ from pymc.distributions.transforms import _default_transform
 from scipy.special import ndtri
 
 from pymc_sensitivity.alternatives.changes import Change
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes, univariate_law
 from pymc_sensitivity.model.priors.rules.law import Declined, bind, constants_of, tensors_of
 from pymc_sensitivity.model.priors.rules.standardise import Subject

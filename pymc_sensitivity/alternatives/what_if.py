@@ -15,7 +15,7 @@ from pymc_sensitivity.alternatives.log_weights import Reweighting, reweightings
 from pymc_sensitivity.alternatives.refit import draws_under
 from pymc_sensitivity.alternatives.support import is_flat
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.reasons import joined, joined_by_element
@@ -27,7 +27,6 @@ from pymc_sensitivity.stats.importance import Weights, pareto_k_limit, pareto_sm
 from pymc_sensitivity.stats.monte_carlo import (
     jackknife_error,
     leave_one_out,
-    refuse_few_draws,
     statistic_errors,
 )
 from pymc_sensitivity.stats.reweight import Targets, shifts_under
@@ -103,7 +102,6 @@ def what_if(
     if not isinstance(prob, Real) or not 0 < prob < 1:
         raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
     fit = bind(idata, model)
-    refuse_few_draws(fit.n_rows)
     rivals = reweightings(fit, alternatives)
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, quantities=quantities

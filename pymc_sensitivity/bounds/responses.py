@@ -24,7 +24,7 @@ from pymc_sensitivity.influence.estimators.lattice import Lines, Visit
 from pymc_sensitivity.influence.lines import element_line
 from pymc_sensitivity.influence.plan import Plan, plan_rows
 from pymc_sensitivity.influence.setting import Setting, finite_scores
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.model.quantities import MOST_PAIRS as DEFAULT_ROOM
 from pymc_sensitivity.model.quantities import Quantities, select_quantities

@@ -15,7 +15,7 @@ from pymc_sensitivity.hyperparameters.derivatives import (
     Hyperparameter,
     Scores,
 )
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.reasons import joined_by_element
@@ -33,7 +33,6 @@ from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.monte_carlo import (
     jackknife_error,
     leave_one_out,
-    refuse_few_draws,
 )
 
 #: The most pairs of a hyperparameter's element and a quantity in one result.
@@ -79,7 +78,6 @@ def hyperparameter_sensitivity(
     >>> result["derivative"].sel(hyperparameter="mu.sigma", quantity="g1")
     """
     fit = bind(idata, model)
-    refuse_few_draws(fit.n_rows)
     differentiator = Differentiator(fit)
     chosen = _choose(differentiator, prior_var_names)
     n_rows = sum(hyper.value.size for hyper in chosen)

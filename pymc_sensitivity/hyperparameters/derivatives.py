@@ -15,7 +15,7 @@ from pytensor.graph.utils import MethodNotDefined
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import (
     as_plain,
     is_random,

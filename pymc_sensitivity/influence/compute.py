@@ -17,7 +17,7 @@ from pymc_sensitivity.influence.rows import Rows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.series import fill_series_rows
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.builder import Kind, stamp

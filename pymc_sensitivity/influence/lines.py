@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_sensitivity.influence.estimators.lattice import UNFOLLOWED, UNMOVED, Lines, Visit
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.posterior import Posterior
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints

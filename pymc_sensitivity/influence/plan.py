@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.estimators.constraints import NAMED, Constraint
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.model.priors.implied import implied_block

@@ -8,14 +8,14 @@ import numpy as np
 
 from pymc_sensitivity.influence.estimators.control_variates import ControlVariates
 from pymc_sensitivity.influence.estimators.functionals import Functionals, Statistic
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
-from pymc_sensitivity.stats.monte_carlo import Batches, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.reweight import Targets
 
 # Elements are worked on in chunks of about this many draws or coefficients.
@@ -43,7 +43,6 @@ class Setting:
     def of(
         cls, fit: Fit, quantities: Quantities, statistics: Sequence[Statistic] = ("mean",)
     ) -> Self:
-        refuse_few_draws(fit.n_rows)
         values = quantities.values
         batches = batches_for(values[:, np.isfinite(values).all(axis=0)], fit.n_chains)
         targets = Targets.of(values, batches)

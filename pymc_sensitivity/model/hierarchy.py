@@ -7,7 +7,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 
 

@@ -11,9 +11,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.model.evaluate import compile_over_draws
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.fit.draws import ALL, Selection, positions
-from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import detach, placeholder, rebuild
 from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms

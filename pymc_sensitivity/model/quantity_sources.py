@@ -14,8 +14,8 @@ from pytensor.graph.basic import Constant, Variable
 from xarray.core import indexing
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, Draws, TraceDraws
-from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import has_dims, sources
 from pymc_sensitivity.results.trace import SAMPLE_DIMS
 from pymc_sensitivity.stats.arrays import Ints

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_elements
 from pymc_sensitivity.predictive.densities import CURVES, Sweep, Table, joined
 from pymc_sensitivity.predictive.influence import predictive_influence

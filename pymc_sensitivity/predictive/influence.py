@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from pymc_sensitivity.influence.compute import estimate
 from pymc_sensitivity.influence.plan import Plan, plan_rows
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.results.predictive import ranked_observations

@@ -18,8 +18,8 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import constant_value
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, ArrayDraws, Selection
-from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import as_plain, detach, has_dims, rebuild, sources
 from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.log_density import observed_values

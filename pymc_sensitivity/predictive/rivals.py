@@ -11,7 +11,7 @@ from pymc_sensitivity.alternatives.laplace import laplace
 from pymc_sensitivity.alternatives.log_weights import reweightings
 from pymc_sensitivity.alternatives.rivals import as_second_fit, prior_weights
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.predictive.contrast import Contrast
@@ -22,7 +22,7 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
 from pymc_sensitivity.stats.doubts import reasons
-from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers
 
 MOST_ALTERNATIVES = 50
 # How many elements of each variable, and of each predicted one, are looked at as a sample.
@@ -72,7 +72,6 @@ def read_alternatives(fit: Fit, given: Any, rng: np.random.Generator) -> list[Al
 
 def sampling_quality(fit: Fit) -> tuple[Batches, list[str]]:
     """Batches that suit a Fit's slowest parameters, and any doubts about its chains."""
-    refuse_few_draws(fit.n_rows)
     names = [v.name for v in fit.model.free_RVs if v.name not in fit.missing]
     blocks = [fit.values(name, slice(PROBED_ELEMENTS)) for name in names]
     values = np.hstack(blocks)

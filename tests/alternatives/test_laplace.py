@@ -4,7 +4,7 @@ import pytest
 
 from pymc_sensitivity.alternatives.laplace import laplace
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from tests.traces import trace_of
 
 N = 20_000

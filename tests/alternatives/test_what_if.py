@@ -9,7 +9,7 @@ from scipy import stats
 import pymc_sensitivity as pms
 from pymc_sensitivity.alternatives.edited_model import edited_model
 from pymc_sensitivity.alternatives.log_weights import reweightings
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 
 N = 8000
 Y = np.array([1.2, -0.4, 2.0])

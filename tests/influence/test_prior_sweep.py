@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pymc_sensitivity as pms
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from tests.model.priors.prior_cases import ARGUMENTS, UNIVARIATE, model_of, prior_draws
 from tests.traces import trace_of

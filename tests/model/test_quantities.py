@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 import pytest
 
 from pymc_sensitivity import SensitivityError
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import select_elements, select_quantities
 from tests.traces import posterior_of, trace, trace_of
 

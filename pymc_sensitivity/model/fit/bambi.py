@@ -5,6 +5,7 @@ of the uncentred model under the same name.
 """
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,12 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import ModelMismatchError
+from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
+from pymc_sensitivity.model.fit.draws import ArrayDraws, TraceDraws
+from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import op_name
+from pymc_sensitivity.model.log_density import log_terms
+from pymc_sensitivity.stats.arrays import Floats
 
 INTERCEPT_NOTE = "Bambi puts this prior on the intercept at the mean of the predictors"
 
@@ -35,6 +41,36 @@ def inner_model(model: Any) -> pm.Model:
     if not model.built:
         model.build()
     return model.backend.model
+
+
+def centre_intercepts(fit: Fit, model: Any) -> Fit:
+    """The Fit with Bambi's stored intercepts back on the scale of their priors."""
+    shifts, centred = intercept_shifts(model), {}
+    fit = replace(fit, notes={str(intercept.name): INTERCEPT_NOTE for intercept in shifts})
+    for intercept, shift in shifts.items():
+        if not isinstance(fit.stored.get(intercept), TraceDraws):
+            continue
+        if fit.can_evaluate(shift):
+            centred[intercept] = fit.read(intercept) + fit.evaluate([shift])[0]
+        else:
+            stored = {v: draws for v, draws in fit.stored.items() if v is not intercept}
+            lost = {str(intercept.name): "the trace lacks a slope that its centring needs"}
+            fit = replace(fit, stored=stored, missing={**fit.missing, **lost})
+    if not centred:
+        return fit
+    # A trace that has lost its attributes may be Bambi's, or PyMC's of the inner model.
+    if not (is_bambi_trace(fit.posterior) or fit.missing or _fits_better(fit, centred)):
+        return fit
+    fit = fit.storing({v: ArrayDraws(draws) for v, draws in centred.items()})
+    return replace(fit, reported={str(v.name): v - shifts[v] for v in centred})
+
+
+def _fits_better(fit: Fit, values: dict[Variable, Floats]) -> bool:
+    """Whether the data are likelier with some variables' draws replaced."""
+    rows = probe_rows(fit)
+    moved = fit.with_values({str(v.name): draws[rows] for v, draws in values.items()}, rows)
+    terms = list(log_terms(fit.model, [v.name for v in fit.model.observed_RVs]).values())
+    return bool(np.median(total(moved, terms)) >= np.median(total(fit, terms, rows)))
 
 
 def intercept_shifts(model: Any) -> dict[Variable, Variable]:

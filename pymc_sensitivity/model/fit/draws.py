@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.stats.arrays import Ints
 
 Selection = slice | Ints
@@ -34,6 +35,22 @@ def take(table: NDArray[Any], rows: Selection, elements: Selection) -> NDArray[A
     if isinstance(rows, slice) or isinstance(elements, slice):
         return table[rows, elements]
     return table[np.ix_(rows, elements)]
+
+
+def refuse_non_finite(name: str, values: NDArray[Any]) -> None:
+    """Raise if some draws of a free variable, shaped (draw, element), are NaN or infinite."""
+    with np.errstate(all="ignore"):
+        if (
+            values.dtype.kind != "f"
+            or np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all()
+        ):
+            return
+    if bad := np.count_nonzero(~np.isfinite(values).all(axis=1)):
+        raise SensitivityError(
+            f"{bad:,} of the {len(values):,} draws of {name!r} are NaN or infinite. Chains of "
+            "unequal length are padded with NaN: keep the draws that all chains have, with "
+            "idata.sel(draw=slice(...)), or sample again."
+        )
 
 
 class ArrayDraws:

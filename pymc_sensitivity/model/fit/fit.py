@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from math import prod
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
+from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import compile_over_draws
-from pymc_sensitivity.model.fit import bambi, checks
-from pymc_sensitivity.model.fit.align import SAME_MODEL, Aligner, model_dims, model_shape
+from pymc_sensitivity.model.fit.align import Aligner, model_dims, model_shape
 from pymc_sensitivity.model.fit.draws import (
     ALL,
     ArrayDraws,
@@ -26,60 +25,55 @@ from pymc_sensitivity.model.fit.draws import (
     Selection,
     TraceDraws,
     positions,
+    refuse_non_finite,
 )
-from pymc_sensitivity.model.fit.recover import recover
 from pymc_sensitivity.model.graph import as_plain, rebuild, sources
 from pymc_sensitivity.model.log_density import observed_values
 from pymc_sensitivity.results.selection import Element, elements_of
-from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.chunks import chunk_size
 from pymc_sensitivity.stats.doubts import Doubt
 
-# The most numbers that one evaluation reads from the trace, or computes, at a time.
-BLOCK_ELEMENTS = 2**22
 
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A model and its draws, flattened chain after chain. Made by `bind`."""
 
     model: pm.Model
     #: As the user has it. A Fit from `with_values` keeps that of the Fit it came from.
     posterior: xr.Dataset
+    #: The match between the posterior's axes and the model's.
+    aligner: Aligner
     n_chains: int
     n_draws: int
+    #: Whether Dask holds the draws.
+    lazy: bool
     #: The draws of the graph's variables that are read and not computed.
-    stored: dict[Variable, Draws] = field(default_factory=dict)
+    stored: Mapping[Variable, Draws] = field(default_factory=dict)
     #: Free variables that the trace lacks, as expressions of stored ones.
-    rebuilt: dict[Variable, Variable] = field(default_factory=dict)
+    rebuilt: Mapping[Variable, Variable] = field(default_factory=dict)
     #: Where the trace holds something else under a variable's name: what it holds.
-    reported: dict[str, Variable] = field(default_factory=dict)
+    reported: Mapping[str, Variable] = field(default_factory=dict)
     #: Free variables without draws, and why.
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: Mapping[str, str] = field(default_factory=dict)
     #: What a reader should know about a variable's prior.
-    notes: dict[str, str] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)
     #: What makes every result unreliable.
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: tuple[Doubt, ...] = ()
     n_divergent: int = 0
     #: False where the log-density is unknown or random, as with minibatches.
     has_density: bool = True
     _functions: dict[Any, Any] = field(default_factory=dict, repr=False)
     _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
 
+    def __post_init__(self) -> None:
+        for name in ("stored", "rebuilt", "reported", "missing", "notes"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
     @property
     def n_rows(self) -> int:
         """The number of draws in all chains."""
         return self.n_chains * self.n_draws
-
-    @cached_property
-    def lazy(self) -> bool:
-        """Whether Dask holds the posterior."""
-        return any(v.chunks is not None for v in self.posterior.data_vars.variables.values())
-
-    @cached_property
-    def aligner(self) -> Aligner:
-        """The match between the posterior's axes and the model's."""
-        return Aligner(self.posterior, self.model)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of one draw of a variable of the model."""
@@ -119,7 +113,7 @@ class Fit:
             return np.asarray(self.columns(variable, elements), float)
         values = np.asarray(self.stored[variable].read(ALL, elements), float)
         if self.lazy and variable in self.model.free_RVs:  # Otherwise `bind` has checked.
-            checks.refuse_non_finite(name, values)
+            refuse_non_finite(name, values)
         return values
 
     def columns(self, expr: Variable, elements: Selection = ALL) -> NDArray[Any]:
@@ -160,11 +154,19 @@ class Fit:
             v: ArrayDraws(x.reshape(len(chosen), *self.shape(v.name))) for v, x in new.items()
         }
         missing = {name: why for name, why in self.missing.items() if name not in values}
-        moved = replace(
-            self, n_chains=1, n_draws=len(chosen), stored=stored, rebuilt={}, missing=missing
+        return replace(
+            self,
+            n_chains=1,
+            n_draws=len(chosen),
+            lazy=False,
+            stored=stored,
+            rebuilt={},
+            missing=missing,
         )
-        moved.__dict__.update(aligner=self.aligner, lazy=False)
-        return moved
+
+    def storing(self, draws: Mapping[Variable, Draws]) -> "Fit":
+        """A Fit that holds these draws too, in place of any that it had of the same variables."""
+        return replace(self, stored={**self.stored, **draws})
 
     def _free_parents(self, variable: Variable) -> list[Variable]:
         key = ("parents", variable)
@@ -227,7 +229,7 @@ class Fit:
         width = sum(map(prod, shapes))
         if isinstance(elements, np.ndarray) or elements not in (None, ALL):
             width += sum(values[0].size for values in run(chosen[:1]))
-        step = max(BLOCK_ELEMENTS // max(width, 1), 2)
+        step = chunk_size(width, at_least=2)
         outputs: list[NDArray[Any]] = []
         for start in range(0, len(chosen), step):
             block = slice(start, start + step)
@@ -255,101 +257,3 @@ class _Computed:
     def read(self, rows: Selection = ALL, elements: Selection = ALL) -> NDArray[Any]:
         distinct, inverse = np.unique(positions(rows, self.fit.n_rows), return_inverse=True)
         return ArrayDraws(self.fit.read(self.variable, distinct)).read(inverse, elements)
-
-
-def resolve_model(model: Any = None) -> pm.Model:
-    """The PyMC model that a call is about: the one given, Bambi's, or the one in context."""
-    if bambi.is_bambi_model(model):
-        return bambi.inner_model(model)
-    found = pm.Model.get_context(error_if_none=False) if model is None else model
-    if found is None:
-        raise SensitivityError("No model: pass model=, or make the call inside `with model:`.")
-    if not isinstance(found, pm.Model):
-        raise SensitivityError(
-            f"model must be a pymc.Model or a bambi.Model, not a {type(found).__name__}."
-        )
-    return found.root
-
-
-def bind(idata: Any, model: Any = None) -> Fit:
-    """Join a trace to its model, or say why they do not belong together."""
-    inner, posterior = resolve_model(model), _posterior(idata)
-    fit = Fit(inner, posterior, posterior.sizes["chain"], posterior.sizes["draw"])
-    if (change := checks.data_change(idata, inner)) is None:
-        _join(fit, idata, model)
-        return fit
-    # Predictions can overwrite a trace's record of its data, so the density has the last word.
-    try:
-        confirmed = _join(fit, idata, model)
-    except SensitivityError:
-        confirmed = False
-    if not confirmed:
-        raise ModelMismatchError(change)
-    return fit
-
-
-def _join(fit: Fit, idata: Any, model: Any) -> bool:
-    """Fill in a Fit, and tell whether the sampler's own log-density confirms the match."""
-    inner, posterior = fit.model, fit.posterior
-    _store(fit)
-    recover(fit)
-    if bambi.is_bambi_model(model):
-        _centre_intercepts(fit, bambi.intercept_shifts(model))
-    else:
-        bambi.refuse_hidden_centring(inner, posterior)
-    if len(fit.missing) == len(inner.free_RVs):
-        raise ModelMismatchError(
-            f"The trace holds {[str(name) for name in posterior.data_vars][:8]}, and none of the "
-            f"model's free variables, {[v.name for v in inner.free_RVs][:8]}. {SAME_MODEL}"
-        )
-    return checks.check_draws(fit, idata)
-
-
-def _posterior(idata: Any) -> xr.Dataset:
-    posterior = get_group(idata, "posterior")
-    if posterior is None:
-        raise SensitivityError("The trace has no posterior group. Pass what pm.sample returned.")
-    posterior = with_chain(posterior)
-    if not all(posterior.sizes.get(dim) for dim in SAMPLE_DIMS):
-        raise SensitivityError(
-            f"The posterior needs draws along 'chain' and 'draw', and has {dict(posterior.sizes)}. "
-            "Pass the trace before it is stacked or averaged."
-        )
-    return posterior
-
-
-def _store(fit: Fit) -> None:
-    model, held = fit.model, fit.posterior.variables
-    for variable in (*model.free_RVs, *model.deterministics):
-        name = variable.name
-        if name not in held or not {*SAMPLE_DIMS} <= {*held[name].dims}:
-            continue
-        free = variable in model.free_RVs
-        try:
-            aligned = fit.aligner.align(name, model_shape(model, variable) if free else None)
-        except ModelMismatchError:
-            if free:
-                raise
-            continue  # A Deterministic that was cut down is still a quantity, as the trace has it.
-        fit.stored[variable] = TraceDraws(aligned)
-
-
-def _centre_intercepts(fit: Fit, shifts: dict[Any, Any]) -> None:
-    """Put Bambi's stored intercepts back on the scale of their priors."""
-    centred = {}
-    for intercept, shift in shifts.items():
-        fit.notes[intercept.name] = bambi.INTERCEPT_NOTE
-        if not isinstance(fit.stored.get(intercept), TraceDraws):
-            continue
-        if fit.can_evaluate(shift):
-            centred[intercept.name] = fit.read(intercept) + fit.evaluate([shift])[0]
-        else:
-            del fit.stored[intercept]
-            fit.missing[intercept.name] = "the trace lacks a slope that its centring needs"
-    # A trace that has lost its attributes may be Bambi's, or PyMC's of the inner model.
-    is_bambis = bambi.is_bambi_trace(fit.posterior) or fit.missing
-    if centred and (is_bambis or checks.fits_better(fit, centred)):
-        for name, values in centred.items():
-            intercept = fit.model[name]
-            fit.stored[intercept] = ArrayDraws(values)
-            fit.reported[name] = intercept - shifts[intercept]

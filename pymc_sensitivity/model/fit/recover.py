@@ -1,7 +1,8 @@
 """Rebuild what a trace has lost: free variables that were not kept, and what rounding broke."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -9,83 +10,88 @@ from pytensor.graph.basic import Variable
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.fit.draws import ArrayDraws, TraceDraws
+from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.fit.invert import invert
 from pymc_sensitivity.model.graph import as_plain, has_dims, placeholder, sources
 from pymc_sensitivity.results.trace import SAMPLE_DIMS
 
-if TYPE_CHECKING:
-    from pymc_sensitivity.model.fit.fit import Fit
-
 NOT_IN_TRACE = "not in the trace, and it cannot be rebuilt from what is"
 
 
-def recover(fit: "Fit") -> None:
-    """Fill in `fit.rebuilt`, and list the rest in `fit.missing`."""
-    lost = [v for v in fit.model.free_RVs if v not in fit.stored and v.name not in fit.missing]
-    fit.missing |= {variable.name: NOT_IN_TRACE for variable in lost}
+def recover(fit: Fit) -> Fit:
+    """The Fit with the free variables that can be rebuilt, and the rest listed as missing."""
+    lost = [variable for variable in fit.model.free_RVs if variable not in fit.stored]
+    fit = replace(fit, missing={variable.name: NOT_IN_TRACE for variable in lost})
     # One variable may be what another needs, so go round until nothing more is found.
-    while found := [v for v in lost if v.name in fit.missing and _recover(fit, v)]:
-        lost = [variable for variable in lost if variable not in found]
-    _restore_zero_sums(fit)
+    while True:
+        for variable in lost:
+            fit = _recovered(fit, variable)
+        still_lost = [variable for variable in lost if variable.name in fit.missing]
+        if len(still_lost) == len(lost):
+            return _with_zero_sums(fit)
+        lost = still_lost
 
 
-def _recover(fit: "Fit", target: Variable) -> bool:
-    shape = model_shape(fit.model, target)
-    known = {*fit.stored, *fit.rebuilt}
-    holders = [v for v in fit.model.deterministics if v in fit.stored]
-    holders = [v for v in holders if prod(fit.stored[v].shape) == prod(shape)]
-    candidates = (invert(holder, target, known, shape) for holder in holders)
-    for expr in (_from_unconstrained(fit, target), *candidates):
-        if expr is not None and _adopt(fit, target, expr):
-            del fit.missing[str(target.name)]
-            return True
-    return False
+def _recovered(fit: Fit, target: Variable) -> Fit:
+    for source, expr in _expressions(fit, target):
+        if expr is not None and (found := _adopt(source, target, expr)) is not None:
+            missing = {name: why for name, why in fit.missing.items() if name != target.name}
+            return replace(found, missing=missing)
+    return fit
 
 
-def _adopt(fit: "Fit", target: Variable, expr: Variable) -> bool:
+def _expressions(fit: Fit, target: Variable) -> Iterator[tuple[Fit, Variable | None]]:
+    """Ways to compute a lost variable, each with a Fit that holds what it reads."""
+    yield _from_unconstrained(fit, target)
+    shape, known = model_shape(fit.model, target), {*fit.stored, *fit.rebuilt}
+    for holder in fit.model.deterministics:
+        if holder in fit.stored and prod(fit.stored[holder].shape) == prod(shape):
+            yield fit, invert(holder, target, known, shape)
+
+
+def _adopt(fit: Fit, target: Variable, expr: Variable) -> Fit | None:
     """Use an expression for a variable, unless rounding or a zero scale has lost its draws."""
-    fit.rebuilt[target] = expr
+    trial = replace(fit, rebuilt={**fit.rebuilt, target: expr})
     try:
-        values = fit.read(target, slice(8) if fit.lazy else slice(None))
-        usable = values.dtype.kind != "f" or target.type.dtype.startswith("float")
-        usable = usable and bool(np.isfinite(values).all())
+        values = trial.read(target, slice(8) if fit.lazy else slice(None))
     except (SensitivityError, ValueError):
-        usable = False
-    if usable and not fit.lazy:
-        fit.stored[target] = ArrayDraws(values)
-    if not usable or not fit.lazy:
-        del fit.rebuilt[target]
-    return usable
+        return None
+    fractional = values.dtype.kind == "f" and not target.type.dtype.startswith("float")
+    if fractional or not np.isfinite(values).all():
+        return None
+    return trial if fit.lazy else fit.storing({target: ArrayDraws(values)})
 
 
-def _from_unconstrained(fit: "Fit", target: Variable) -> Variable | None:
+def _from_unconstrained(fit: Fit, target: Variable) -> tuple[Fit, Variable | None]:
     value, transform = fit.model.rvs_to_values[target], fit.model.rvs_to_transforms.get(target)
     held = fit.posterior.variables.get(value.name)
     if transform is None or held is None or held.ndim != value.type.ndim + 2:
-        return None
+        return fit, None
     plain, stand_in = placeholder(value)
-    fit.stored[plain] = TraceDraws(held.transpose(*SAMPLE_DIMS, ...))
+    fit = fit.storing({plain: TraceDraws(held.transpose(*SAMPLE_DIMS, ...))})
     expr = as_plain(transform.backward(stand_in, *target.owner.inputs))
     needed = sources([expr], stop={*fit.stored, *fit.rebuilt})
-    return None if any(v.name in fit.missing and v is not plain for v in needed) else expr
+    lacking = any(v.name in fit.missing and v is not plain for v in needed)
+    return fit, None if lacking else expr
 
 
-def step_inside(fit: "Fit", variable: Variable) -> None:
+def step_inside(fit: Fit, variable: Variable) -> Fit:
     """Move draws that rounding put on an edge of the support to the nearest number inside it.
 
     On the edge itself a draw would count as infinitely far into the prior's tail.
     """
     transform = fit.model.rvs_to_transforms.get(variable)
     if transform is None or fit.lazy:
-        return
+        return fit
     [unconstrained] = fit.evaluate([transform.forward(variable, *variable.owner.inputs)])
     values = fit.read(variable)
-    if unconstrained.shape == values.shape:
-        inward = np.nextafter(values, values.mean(axis=0))
-        fit.stored[variable] = ArrayDraws(np.where(np.isfinite(unconstrained), values, inward))
+    if unconstrained.shape != values.shape:
+        return fit
+    inward = np.nextafter(values, values.mean(axis=0))
+    return fit.storing({variable: ArrayDraws(np.where(np.isfinite(unconstrained), values, inward))})
 
 
-def _restore_zero_sums(fit: "Fit") -> None:
+def _with_zero_sums(fit: Fit) -> Fit:
     """Single precision breaks a zero sum by more than PyMC's density allows."""
     for variable in fit.model.free_RVs:
         axes = getattr(fit.model.rvs_to_transforms.get(variable), "zerosum_axes", None)
@@ -98,6 +104,6 @@ def _restore_zero_sums(fit: "Fit") -> None:
         expr = plain = placeholder(variable)[0]
         for axis in axes:
             expr = expr - expr.mean(axis, keepdims=True)
-        fit.stored[plain] = fit.stored.pop(variable)
-        if not _adopt(fit, variable, expr):
-            fit.stored[variable] = fit.stored[plain]
+        renamed = {plain if v is variable else v: draws for v, draws in fit.stored.items()}
+        fit = _adopt(replace(fit, stored=renamed), variable, expr) or fit
+    return fit

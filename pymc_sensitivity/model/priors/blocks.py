@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pytensor.tensor import TensorVariable
 
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
 

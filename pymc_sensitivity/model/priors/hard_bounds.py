@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Floats, Ints

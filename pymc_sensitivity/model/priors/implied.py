@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from scipy.special import ndtri
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import IMPUTED, Priors

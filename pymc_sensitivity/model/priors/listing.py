@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_sensitivity.model.fit.fit import resolve_model
+from pymc_sensitivity.model.fit import resolve_model
 from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.results.table import WordyTable

@@ -6,8 +6,9 @@ import xarray as xr
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.errors import ModelMismatchError
-from pymc_sensitivity.model.fit import checks
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
+from pymc_sensitivity.model.fit.bind import check_density
+from pymc_sensitivity.model.fit.checks.sampler import sample_stats
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.results.trace import get_group
 from tests.traces import trace
@@ -99,7 +100,7 @@ def test_the_draws_are_those_that_the_sampler_saw(build):
     idata, model = sample(build()), build()
     fit = bind(idata, model)
     assert not fit.missing
-    assert checks.check_draws(fit, idata)  # Its log-density is the one that was recorded.
+    assert check_density(fit, sample_stats(idata))[1]  # The sampler recorded the same density.
     assert select_quantities(fit).recomputable.all()
     result = pms.compute_sensitivity(idata, model=model, progressbar=False)["sensitivity"]
     assert set(result["prior_variable"].values) == {rv.name for rv in fit.model.free_RVs}

@@ -1,3 +1,5 @@
+from functools import partial
+
 import cloudpickle
 import numpy as np
 import pandas as pd
@@ -9,8 +11,9 @@ from scipy import stats
 
 from pymc_sensitivity import SensitivityError
 from pymc_sensitivity.errors import ModelMismatchError
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.fit import fit as fit_module
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.stats.chunks import chunk_size
 from tests.traces import posterior_of, trace, trace_of
 
 RNG = np.random.default_rng(0)
@@ -59,14 +62,14 @@ LAYOUTS = {
 @pytest.mark.parametrize("lazy", [False, True], ids=["memory", "dask"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_draws(layout, lazy, monkeypatch):
-    monkeypatch.setattr(fit_module, "BLOCK_ELEMENTS", 1500)
+    monkeypatch.setattr(fit_module, "chunk_size", partial(chunk_size, budget=1500))
     posterior = LAYOUTS[layout](POSTERIOR)
     if lazy:
         pytest.importorskip("dask")
         posterior = posterior.chunk(draw=50)
     fit = bind(trace(posterior=posterior, sample_stats=STATS, **DATA), MODEL)
     fit = cloudpickle.loads(cloudpickle.dumps(fit))
-    assert (fit.missing, fit.doubts, fit.lazy) == ({}, [], lazy)
+    assert (fit.missing, fit.doubts, fit.lazy) == ({}, (), lazy)
     for name, draws in DRAWS.items():
         np.testing.assert_allclose(fit.values(name), draws.reshape(N, -1), atol=1e-5)
     some = np.array([5, 0])

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.priors.blocks import NotAssessed
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from tests.traces import trace_of
@@ -139,7 +139,7 @@ def test_a_cdf_that_is_not_that_of_the_density_is_not_used():
     with pm.Model() as model:
         a = pm.HalfNormal("a")
         pm.CustomDist("x", 0.0, a, logp=logistic_logp, logcdf=lambda v, mu, s: -pt.softplus(-3 * v))
-    a, x = np.linspace(1, 2, 8), np.linspace(-2, 2, 8)
+    a, x = np.linspace(1, 2, 40), np.linspace(-2, 2, 40)
     scores = prior_blocks(model)[1].elements.draws(bind(trace_of(model, a=a, x=x), model), slice(1))
     np.testing.assert_allclose(scores[:, 0], stats.norm.ppf(stats.logistic.cdf(x / a)), atol=1e-6)
 

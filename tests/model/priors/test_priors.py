@@ -11,7 +11,7 @@ from pymc.distributions import transforms
 from scipy import stats
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.priors.blocks import NotAssessed
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from tests.model.priors.prior_cases import COV

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.fit.fit import bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.stats.marginals.tails import score_within_step

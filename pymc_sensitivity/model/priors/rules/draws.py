@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
 
