@@ -12,22 +12,22 @@ from pymc_sensitivity.influence.estimators.functionals import statistic_name
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import Rows
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.results.reasons import joined_by_element
+from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.batch_moments import Spread
-from pymc_sensitivity.stats.convergence import mixing_doubts
-from pymc_sensitivity.stats.doubts import reasons
+from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 from pymc_sensitivity.stats.marginals.base import Marginal
-from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
+from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.usable import moment_doubts
 
 DOMINATED = "one draw dominates the quantity's variance, which may be infinite"
+ON_ATOM = "the statistic does not move smoothly: it sits on an atom of the posterior"
 IN_TAIL = "the norm is dominated by a tail that the draws do not reach"
 UNRESOLVED = "the basis has not converged: the posterior or the quantity is too jagged"
 OVERFLOW = "the posterior lies too far into the prior's tail for the norm to be computed"
 
 
-def assemble(setting: Setting, plans: list[Plan], rows: Rows) -> xr.Dataset:
+def assemble(setting: Setting, plans: list[Plan], rows: Rows, **attrs: Any) -> xr.Dataset:
     """Put the rows in the quantities' units, and say which can be trusted."""
     functionals, targets = setting.functionals, setting.targets
     estimates, units = rows.estimates, functionals.units
@@ -51,18 +51,20 @@ def assemble(setting: Setting, plans: list[Plan], rows: Rows) -> xr.Dataset:
             texts[name] += own
     continuous = np.array(texts["measure"], object) == "continuous"
     gross_error = np.abs(np.take_along_axis(influence, peak, axis=2))[..., 0]
+    of_draws, of_norms = _draws_doubts(setting, rows), _norm_doubts(setting, rows, gross_error)
+    norm_mcse = np.hypot(estimates.norm_mcse[:, 1:] * units, norm * functionals.units_error)
     values = {
-        "norm": norm,
-        "norm_mcse": np.hypot(estimates.norm_mcse[:, 1:] * units, norm * functionals.units_error),
-        "gross_error": gross_error,
-        "gross_error_mcse": np.take_along_axis(influence_mcse, peak, axis=2)[..., 0],
+        "norm": Estimate(norm, norm_mcse, (*of_draws, *of_norms)),
+        "gross_error": Estimate(
+            gross_error, np.take_along_axis(influence_mcse, peak, axis=2)[..., 0]
+        ),
         "gross_error_is_lower_bound": (peak[..., 0] % (CURVE_POINTS - 1) == 0)
         & continuous[:, None],
-        **_trust(setting, rows, gross_error),
-        "influence": influence,
-        "influence_mcse": influence_mcse,
-        "edit_shift": _repeated(rows.edits.shift, repeats),
-        "edit_shift_mcse": _repeated(rows.edits.mcse, repeats),
+        "draws_reliable": ~is_doubted(of_draws, norm.shape),
+        "influence": Estimate(influence, influence_mcse),
+        "edit_shift": Estimate(
+            _repeated(rows.edits.shift, repeats), _repeated(rows.edits.mcse, repeats)
+        ),
         "edit_status": rows.edits.status,
         "z": z,
         "prior_density": prior_density,
@@ -71,10 +73,16 @@ def assemble(setting: Setting, plans: list[Plan], rows: Rows) -> xr.Dataset:
     }
     texts |= {"constraint": list(rows.constraint), "estimator": list(rows.estimator)}
     texts |= {"edit": list(EDITS), "statistic": list(STATISTICS)}
-    return xr.Dataset(
-        {name: (dims, values[name]) for name, dims in VARIABLES.items()},
+    group = build_result(
+        Kind.SENSITIVITY,
+        {name: (VARIABLES[name], value) for name, value in values.items()},
         {name: (COORDINATES.get(name, name), np.array(t, object)) for name, t in texts.items()},
+        main="norm",
+        posterior=setting.fit.posterior,
+        **attrs,
     )
+    # In the stored order.
+    return group[[*VARIABLES, *group.coords]]
 
 
 def _repeated(shifts: Floats, repeats: int) -> Floats:
@@ -111,57 +119,32 @@ def _curve_points(plan: Plan, rows: Rows) -> Floats:
     return np.hstack(parts)
 
 
-def _trust(setting: Setting, rows: Rows, gross_error: Floats) -> dict[str, Any]:
-    of_draws, of_norms = _quantity_doubts(setting)
-    estimates, usable = rows.estimates, np.isfinite(setting.functionals.units)
+def _draws_doubts(setting: Setting, rows: Rows) -> tuple[Doubt, ...]:
+    """What is wrong with the draws themselves, which spoils the edits as well as the norms."""
+    own = caused_by(setting.quantities.doubts, Cause.NOT_FINITE, Cause.CONSTANT, Cause.MIXING)
+    quantity = np.arange(len(setting.functionals.units)) % len(setting.quantities.elements)
+    return (
+        *setting.fit.doubts,
+        *setting.doubts,
+        *caused_by(rows.doubts, Cause.MIXING),
+        *(doubt.at(quantity) for doubt in own),
+    )
+
+
+def _norm_doubts(setting: Setting, rows: Rows, gross_error: Floats) -> tuple[Doubt, ...]:
+    """What is wrong with the norms and curves alone."""
+    estimates, functionals = rows.estimates, setting.functionals
+    smooth, usable = functionals.units > 0, np.isfinite(functionals.units)
+    on_atom = np.tile(functionals.usable, len(functionals.statistics)) & ~smooth
     # A curve overflows before its norm does.
     overflow = ~np.isfinite(estimates.norm[:, 1:] + estimates.norm_mcse[:, 1:] + gross_error)
-    overflow &= usable
-    overflow &= (rows.spread.sd > 0)[:, None]
-    about_draws = [
-        reasons([*setting.fit.doubts, *setting.doubts]),
-        rows.draws_doubt[:, None],
-        np.array(of_draws, object),
-    ]
-    about_norms = [
-        rows.doubt[:, None],
-        np.array(of_norms, object),
-        *(
-            np.array(["", text], object)[failed.astype(int)]
-            for failed, text in (
-                (estimates.in_tail[:, 1:] & usable & ~overflow, IN_TAIL),
-                (estimates.unresolved[:, 1:] & usable & ~overflow, UNRESOLVED),
-                (overflow, OVERFLOW),
-            )
-        ),
-    ]
-    reason = joined_by_element(*about_draws, *about_norms)
-    draws_reliable = joined_by_element(*about_draws) == ""
-    return {"reliable": reason == "", "reason": reason, "draws_reliable": draws_reliable}
-
-
-def _quantity_doubts(setting: Setting) -> tuple[list[str], list[str]]:
-    """For each column, what is wrong with its draws, and what with its norms alone."""
-    values, usable = setting.quantities.values, setting.targets.usable
-    standard = setting.targets.standard
-    mixing = mixing_doubts(standard, Spread.of(standard, setting.batches), setting.fit.n_chains)
-    of_draws = [doubt and f"{doubt} for the quantity" for doubt in mixing]
-    for at in np.flatnonzero(~usable).tolist():
-        finite = np.isfinite(values[:, at]).all()
-        of_draws[at] = f"the quantity is {'constant over the draws' if finite else 'not finite'}"
-
-    columns, of_norms = setting.columns[:, 1:], []
-    low, high = columns.min(axis=0), columns.max(axis=0)
-    for at, units in enumerate(setting.functionals.units):
-        doubt = ""
-        at_low, at_high = (int((columns[:, at] == end[at]).sum()) for end in (low, high))
-        if not usable[at % len(usable)]:
-            pass
-        elif not units > 0:
-            doubt = "the statistic does not move smoothly: it sits on an atom of the posterior"
-        elif at_low + at_high == len(columns) and min(at_low, at_high) < FEWEST_EVENTS:
-            doubt = f"it rests on only {min(at_low, at_high)} of the draws"
-        elif max(-low[at], high[at]) ** 2 > LARGEST_DRAW_SHARE * len(columns):
-            doubt = DOMINATED
-        of_norms.append(doubt)
-    return of_draws * len(setting.functionals.statistics), of_norms
+    overflow &= usable & (rows.spread.sd > 0)[:, None]
+    computed = usable & ~overflow
+    return (
+        *caused_by(rows.doubts, Cause.SUPPORT, Cause.UNREACHED),
+        Doubt.where(on_atom, Cause.NOT_COMPUTED, ON_ATOM),
+        *moment_doubts(np.where(smooth, setting.columns[:, 1:], 0)),
+        Doubt.where(estimates.in_tail[:, 1:] & computed, Cause.UNREACHED, IN_TAIL),
+        Doubt.where(estimates.unresolved[:, 1:] & computed, Cause.RESOLUTION, UNRESOLVED),
+        Doubt.where(overflow, Cause.NOT_COMPUTED, OVERFLOW),
+    )

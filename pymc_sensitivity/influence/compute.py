@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -20,7 +21,6 @@ from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.progress import progress
-from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.schema import GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.results.trace import set_group
@@ -120,8 +120,6 @@ def compute_sensitivity(
         listed = ", ".join(f"{name} ({why})" for name, why in chosen.left_out.items())
         _log.info("Left out of the quantities: %s. Name them in var_names to add them.", listed)
 
-    with np.errstate(all="ignore"):
-        group = estimate(Setting.of(fit, chosen, wanted), plans, method, progressbar)
     settings = {
         "method": method,
         "statistics": wanted,
@@ -136,37 +134,43 @@ def compute_sensitivity(
         "chains": fit.n_chains,
         "draws": fit.n_draws,
     }
-    group = stamp(
-        group,
-        Kind.SENSITIVITY,
-        fit.posterior,
-        settings=settings,
-        not_assessed=not_assessed,
-        quantities_left_out=chosen.left_out,
-    )
+    with np.errstate(all="ignore"):
+        group = estimate(
+            Setting.of(fit, chosen, wanted),
+            plans,
+            method,
+            progressbar,
+            settings=settings,
+            not_assessed=not_assessed,
+            quantities_left_out=chosen.left_out,
+        )
     if not extend_inferencedata:
         return group
     set_group(idata, GROUP, group)
     return idata
 
 
-def estimate(setting: Setting, plans: list[Plan], method: Method, progressbar: bool) -> xr.Dataset:
-    """The group without its attributes."""
+def estimate(
+    setting: Setting, plans: list[Plan], method: Method, progressbar: bool, **attrs: Any
+) -> xr.Dataset:
+    """The group, with these further attributes."""
     fit, density = setting.fit, Density(setting, plans)
     may_evaluate = evaluates_density(fit, method) and bool(plans)
     if method == "auto" and may_evaluate:
-        density.add_control_variates()
+        controls, doubts = density.control_variates()
+        scored = {} if controls is None else density.coordinates.scored
+        setting = replace(setting, controls=controls, scored=scored, doubts=doubts)
     rows = Rows.blank(setting, sum(len(plan.labels) for plan in plans))
     n_elements = sum(len(plan.elements) for plan in plans)
-    total = n_elements * (1 + (method == "conditional") * CONDITIONAL_COST) + 1
-    with progress("Prior sensitivity", total, progressbar) as advance:
+    cost = 1 + CONDITIONAL_COST if method == "conditional" else 1
+    with progress("Prior sensitivity", n_elements * cost + 1, progressbar) as advance:
         run = Runner(fit.lazy, advance)
-        conditioner = Conditioner(density, run, everywhere=method == "conditional")
+        conditioner = Conditioner(setting, density, run, everywhere=method == "conditional")
         for plan, own in zip(plans, rows.by_plan(plans), strict=True):
             fill_series_rows(setting, plan, own, run)
             if may_evaluate:
                 conditioner.improve(plan, own)
-    return assemble(setting, plans, rows)
+    return assemble(setting, plans, rows, **attrs)
 
 
 def evaluates_density(fit: Fit, method: Method) -> bool:

@@ -22,6 +22,7 @@ from pymc_sensitivity.influence.lines import ColumnsAt, element_line, family_lin
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import Rows
 from pymc_sensitivity.influence.runner import Runner
+from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.posterior import Coordinates
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
@@ -49,6 +50,7 @@ _LONG_TAIL = 8
 class Conditioner:
     """Estimates rows again: all of them, or those that the series leaves in doubt."""
 
+    setting: Setting
     density: Density
     run: Runner
     everywhere: bool
@@ -71,7 +73,7 @@ class Conditioner:
                 self._fill(plan, rows, lines, at, singles[:0] if few else singles, pooled)
                 singles = singles if few else singles[:0]
         for single in singles[:, None]:
-            self.run.advance(CONDITIONAL_COST * self.everywhere)
+            self.run.advance(CONDITIONAL_COST if self.everywhere else 0)
             urgent = rows.estimates.in_tail[plan.first_element + single].any()
             if self._afford(minor=plan.single_random_effects or not urgent):
                 element = plan.elements[single].item()
@@ -83,14 +85,14 @@ class Conditioner:
         if self.everywhere:
             return np.asarray(possible)
         wanted = rows.estimates.in_tail.any(axis=1)
-        if self.density.setting.controls is not None and not plan.single_random_effects:
+        if self.setting.controls is not None and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
             wanted[singles] |= self._imprecise(rows.estimates, rows.spread)[singles].any(axis=1)
-        return np.asarray(wanted & possible & (rows.draws_doubt == ""))
+        return np.asarray(wanted & possible & (rows.mixing == ""))
 
     def _imprecise(self, estimates: Estimates, spread: Spread) -> Bools:
         """Where control variates do poorly and a line does well."""
-        norm, columns = estimates.norm, self.density.setting.columns
+        norm, columns = estimates.norm, self.setting.columns
         error = np.where(norm > _LARGE_NORM, estimates.norm_mcse / np.maximum(norm, 1), 0)
         # Under conflict the norm's weight lies out in the posterior's tail.
         strain = np.abs(HermiteBasis.matching(spread).centre - spread.centre) / spread.sd
@@ -105,13 +107,13 @@ class Conditioner:
     @cached_property
     def _indicators(self) -> Bools:
         """The columns that take two values: those of events and of quantiles."""
-        columns = self.density.setting.columns
+        columns = self.setting.columns
         return np.asarray(((columns == columns.min(0)) ^ (columns == columns.max(0))).all(axis=0))
 
     @cached_property
     def _draws(self) -> list[Ints]:
         """The draws to move in each batch, which "auto" thins."""
-        batches = self.density.setting.batches
+        batches = self.setting.batches
         each = int(batches.sizes.max())
         if not self.everywhere:
             each = min(each, max(LINE_BUDGET // (len(batches) * self._cost), _FEWEST_DRAWS_A_BATCH))
@@ -127,17 +129,16 @@ class Conditioner:
         cost = 0 if self.everywhere else self._cost * sum(map(len, self._draws))
         if cost > (self.minor_budget if minor else self.main_budget):
             return False
-        self.minor_budget -= minor * cost
-        self.main_budget -= (not minor) * cost
+        if minor:
+            self.minor_budget -= cost
+        else:
+            self.main_budget -= cost
         return True
 
     @cached_property
     def _thinned(self) -> bool:
         """Whether lines know only the draws that move. More draws give them better directions."""
-        return (
-            not self.everywhere
-            and self.density.size[0] * self.density.setting.fit.n_rows > _MOST_COPIED
-        )
+        return not self.everywhere and self.density.size[0] * self.setting.fit.n_rows > _MOST_COPIED
 
     @cached_property
     def _coordinates(self) -> Coordinates:
@@ -148,7 +149,7 @@ class Conditioner:
 
     @property
     def _columns(self) -> tuple[Floats, ColumnsAt]:
-        setting = self.density.setting
+        setting = self.setting
         known = np.concatenate(self._draws) if self._thinned else slice(None)
         return setting.columns[known], setting.columns_at
 

@@ -1,6 +1,7 @@
 """The model's own density, and the control variates that its gradient gives."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from pytensor.gradient import NullTypeGradError
@@ -22,10 +23,23 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt
 #: Control variates are used up to these numbers of parameters, of parameters and observations
 #: together, and of pairs of prior and quantity. Past them they cost more than they gain.
 CONTROLLED_PARAMETERS, CONTROLLED_TERMS, CONTROLLED_PAIRS = 48, 1000, 1500
+#: Control variates need every Stein term's mean within so many errors of zero. Convention: wide,
+#: since it is the worst of hundreds of terms, whose errors come from as few as eight batches.
+AGREEMENT_ERRORS = 5.5
+#: The draws are of another model when a term's mean is past so many errors, and so many of its
+#: sds. Conventions: the second spares long runs with a bias too small to matter.
+MISMATCH_ERRORS, MISMATCH_SDS = 8, 0.15
 MISMATCH = (
     "the draws do not follow the model's density (another model, an approximation or a biased "
     "sampler)"
 )
+
+
+class GradientFindings(NamedTuple):
+    """What the gradient at the draws gives: control variates, a doubt, or neither."""
+
+    controls: ControlVariates | None = None
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Density:
@@ -55,26 +69,26 @@ class Density:
             blocks += [b for b in prior_blocks(model, rest) if isinstance(b, PriorBlock)]
         return blocks
 
-    def add_control_variates(self) -> None:
-        """Give the setting control variates where they are cheap and Stein's identity holds."""
+    def control_variates(self) -> GradientFindings:
+        """Control variates where they are cheap and Stein's identity holds."""
         setting, fit = self.setting, self.setting.fit
         pairs = sum(len(plan.labels) for plan in self.plans) * (setting.columns.shape[1] - 1)
         parameters, terms = self.size
         most = min(CONTROLLED_PARAMETERS, fit.n_rows // (2 * DRAWS_PER_TERM))
         if parameters > most or terms > CONTROLLED_TERMS or pairs > CONTROLLED_PAIRS:
-            return
+            return GradientFindings()
         try:
             stein = self._stein_terms()
         except (NullTypeGradError, NotImplementedError):
-            return  # The model has no gradient.
+            return GradientFindings()  # The model has no gradient.
         if stein is None:
-            return
+            return GradientFindings()
         errors, sds = stein.discrepancy(setting.batches)
-        if errors > 8 and sds > 0.15:
-            setting.doubts = (Doubt(Cause.MISMATCH, MISMATCH),)
-        elif errors < 5.5:
-            setting.controls = ControlVariates(stein, setting.columns, setting.batches)
-            setting.scored = self.coordinates.scored
+        if errors > MISMATCH_ERRORS and sds > MISMATCH_SDS:
+            return GradientFindings(doubts=(Doubt(Cause.MISMATCH, MISMATCH),))
+        if errors < AGREEMENT_ERRORS:
+            return GradientFindings(ControlVariates(stein, setting.columns, setting.batches))
+        return GradientFindings()
 
     def _stein_terms(self) -> SteinTerms | None:
         draws = self.coordinates.draws

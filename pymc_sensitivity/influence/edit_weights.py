@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import ndtri
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
 
 EDITS = (
@@ -44,30 +45,30 @@ def element_ratios(z: Floats, marginal: Marginal) -> Iterator[tuple[Ints, Ratios
         yield np.arange(size), _on_scores(z, marginal)
         return
     with np.errstate(all="ignore"):
-        line = _Line(marginal, size)
-        spread = np.diff(line.forward(line.quartiles[::2]), axis=0)[0]
-    kinds = np.isfinite(line.lower) + 2 * np.isfinite(line.upper) + 4 * (spread < _CONCENTRATED)
+        prior = _Prior(marginal, size)
+        spread = np.diff(prior.line.forward(prior.quartiles[::2]), axis=0)[0]
+    kinds = np.isfinite(prior.lower) + 2 * np.isfinite(prior.upper) + 4 * (spread < _CONCENTRATED)
     kinds[kinds == 0] = 4
     for kind in np.unique(kinds):
         chosen = np.flatnonzero(kinds == kind)
         whole = len(chosen) == size
         edit = _about_median if kind >= 4 else _interval if kind == 3 else _half_line
         with np.errstate(all="ignore"):
-            part = line if whole else _Line(marginal.take(chosen), len(chosen))
+            part = prior if whole else _Prior(marginal.take(chosen), len(chosen))
             ratios = edit(part.inside(z if whole else z[:, chosen]), part)
         yield chosen, ratios
 
 
-class _Line:
-    """The map of each element's support onto the whole line: identity, log or logit."""
+class _Prior:
+    """Some elements' marginal, and the map of their support on to the whole line."""
 
     def __init__(self, marginal: Marginal, size: int) -> None:
         self.marginal = marginal
         self.lower, self.upper = (np.broadcast_to(edge, size) for edge in marginal.support)
+        self.line = Line(self.lower, self.upper, asinh=False)
         scores = np.repeat([[-_QUARTILE], [0], [_QUARTILE]], size, axis=1)
         self.quartiles = marginal.value(scores)
-        self.has_lower, self.has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
-        self.bounded = bool(self.has_lower.any() or self.has_upper.any())
+        self.bounded = bool(np.isfinite([self.lower, self.upper]).any())
 
     def inside(self, z: Floats) -> Floats:
         """Move draws that were rounded onto a bound to the nearest draw that was not."""
@@ -79,26 +80,11 @@ class _Line:
         least = z.min(axis=0, where=within, initial=np.inf)
         return np.clip(z, least, z.max(axis=0, where=within, initial=-np.inf))
 
-    def log_gaps(self, z: Floats) -> tuple[Floats, Floats]:
-        above = np.log(np.where(self.has_lower, z - self.lower, 1))
-        return above, np.log(np.where(self.has_upper, self.upper - z, 1))
-
-    def forward(self, z: Floats) -> Floats:
-        if not self.bounded:
-            return z
-        above, below = self.log_gaps(z)
-        return np.where(self.has_lower | self.has_upper, above - below, z)
-
     def logpdf(self, x: Floats) -> Floats:
-        """The log-density on the line, up to a constant, for elements with like supports."""
+        """The log-density on the line."""
         if not self.bounded:
             return self.marginal.logpdf(x)
-        if not self.has_upper[0]:
-            return self.marginal.logpdf(self.lower + np.exp(x)) + x
-        if not self.has_lower[0]:
-            return self.marginal.logpdf(self.upper - np.exp(-x)) - x
-        z = self.lower + (self.upper - self.lower) * expit(x)
-        return np.asarray(self.marginal.logpdf(z) + np.add(*self.log_gaps(z)))
+        return self.marginal.logpdf(self.line.backward(x)) + self.line.log_slope(x)
 
 
 def _student_ratio(score: Floats, freedom: float, scale: float) -> Floats:
@@ -106,16 +92,16 @@ def _student_ratio(score: Floats, freedom: float, scale: float) -> Floats:
     return np.asarray(squares / 2 - (freedom + 1) / 2 * np.log1p(squares / (freedom * scale**2)))
 
 
-def _about_median(z: Floats, line: _Line) -> Ratios:
-    x = line.forward(z)
-    low, median, high = line.forward(line.quartiles)
-    step, nominal = (high - low) / 2, line.logpdf(x)
+def _about_median(z: Floats, prior: _Prior) -> Ratios:
+    x = prior.line.forward(z)
+    low, median, high = prior.line.forward(prior.quartiles)
+    step, nominal = (high - low) / 2, prior.logpdf(x)
     return {
-        "scale halved": line.logpdf(2 * x - median) - nominal,
-        "scale doubled": line.logpdf((x + median) / 2) - nominal,
-        "moved down": line.logpdf(x + step) - nominal,
-        "moved up": line.logpdf(x - step) - nominal,
-        "heavier tails": _student_ratio(line.marginal.score(z), *_FIXED_TAILS),
+        "scale halved": prior.logpdf(2 * x - median) - nominal,
+        "scale doubled": prior.logpdf((x + median) / 2) - nominal,
+        "moved down": prior.logpdf(x + step) - nominal,
+        "moved up": prior.logpdf(x - step) - nominal,
+        "heavier tails": _student_ratio(prior.marginal.score(z), *_FIXED_TAILS),
     }
 
 
@@ -126,12 +112,12 @@ def _near_bound(side: str, log_gap: Floats, push: Floats | float = 0.5) -> Ratio
     }
 
 
-def _half_line(z: Floats, line: _Line) -> Ratios:
-    side, edge = ("lower", line.lower) if line.has_lower[0] else ("upper", line.upper)
-    logpdf, gap = line.marginal.logpdf, z - edge
+def _half_line(z: Floats, prior: _Prior) -> Ratios:
+    side, edge = ("lower", prior.lower) if np.isfinite(prior.lower[0]) else ("upper", prior.upper)
+    logpdf, gap = prior.marginal.logpdf, z - edge
     nominal = logpdf(z)
     # The usual rival of such a prior vanishes at the bound, as Gamma(2) does beside Exponential.
-    near = logpdf(edge + np.array([[1e-3], [1e-4]]) * (line.quartiles[1] - edge))
+    near = logpdf(edge + np.array([[1e-3], [1e-4]]) * (prior.quartiles[1] - edge))
     flat_at_bound = np.abs(near[0] - near[1]) < 0.1
     return {
         "scale halved": logpdf(edge + 2 * gap) - nominal,
@@ -140,9 +126,9 @@ def _half_line(z: Floats, line: _Line) -> Ratios:
     }
 
 
-def _interval(z: Floats, line: _Line) -> Ratios:
-    above, below = line.log_gaps(z)
-    wider = line.marginal.logpdf((z + line.quartiles[1]) / 2) - line.marginal.logpdf(z)
+def _interval(z: Floats, prior: _Prior) -> Ratios:
+    above, below = np.log(z - prior.lower), np.log(prior.upper - z)
+    wider = prior.marginal.logpdf((z + prior.quartiles[1]) / 2) - prior.marginal.logpdf(z)
     return {
         # A true halving would empty the ends of the interval. This one thins the tails that
         # doubling fills, and so leaves a uniform prior alone.

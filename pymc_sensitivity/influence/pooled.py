@@ -14,7 +14,7 @@ from pymc_sensitivity.influence.setting import Setting, as_selection, finite_sco
 from pymc_sensitivity.model.priors.blocks import Noise
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
-from pymc_sensitivity.stats.convergence import mixing_doubts
+from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.thresholds import MOST_POORLY_MIXED
 
 
@@ -25,11 +25,11 @@ def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Row
     noise, constraint = block.pool.noise, plan.pooled_constraint()
     chunks = setting.chunks(np.arange(noise.size))
     if plan.elements_are_pool:
-        spread, doubts = elements.spread, list(elements.draws_doubt)
+        spread, poor = elements.spread, np.count_nonzero(elements.mixing != "")
     else:
         surveyed = list(run(partial(_survey, setting, noise), chunks))
         spread = Spread.join([spread for spread, _ in surveyed])
-        doubts = [doubt for _, some in surveyed for doubt in some]
+        poor = np.sum([count for _, count in surveyed])
 
     row = Rows.blank(setting, 1)
     row.spread, row.estimator[0] = spread.pooled(), setting.series_name(noise.marginal)
@@ -62,9 +62,10 @@ def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Row
         hold_variance=constraint is not None and 2 in constraint.moments,
         hold_quartiles=constraint is not None and bool(constraint.quantiles),
     )
-    if (poor := sum(map(bool, doubts))) > MOST_POORLY_MIXED * noise.size:
-        row.draws_doubt[0] = f"poor mixing in {poor:,} of the prior's {noise.size:,} elements"
-    row.doubt[0] = next(filter(None, elements.doubt), "")
+    if poor > MOST_POORLY_MIXED * noise.size:
+        row.mixing[0] = f"poor mixing in {poor:,} of the prior's {noise.size:,} elements"
+    row.support[0] = next(filter(None, elements.support), "")
+    row.unreached[0] = next(filter(None, elements.unreached), "")
     return row
 
 
@@ -72,10 +73,11 @@ def _scores(setting: Setting, noise: Noise, elements: Ints) -> Floats:
     return finite_scores(noise.marginal, noise.draws(setting.fit, as_selection(elements)))
 
 
-def _survey(setting: Setting, noise: Noise, elements: Ints) -> tuple[Spread, list[str]]:
+def _survey(setting: Setting, noise: Noise, elements: Ints) -> tuple[Spread, int]:
+    """The moments of some elements' scores, and how many of them mix poorly."""
     scores = _scores(setting, noise, elements)
     spread = Spread.of(scores, setting.batches)
-    return spread, mixing_doubts(scores, spread, setting.fit.n_chains)
+    return spread, int(mixing_doubt(scores, setting.fit.n_chains, spread).holds.sum())
 
 
 def _chunk_means(row: CellRow, noise: Noise, elements: Ints) -> Floats:

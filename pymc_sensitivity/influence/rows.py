@@ -12,6 +12,7 @@ from pymc_sensitivity.influence.estimators.expansion import Estimates
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts
 
 
 @dataclass
@@ -21,11 +22,12 @@ class Rows:
     estimates: Estimates
     edits: EditShifts
     spread: Spread
-    estimator: NDArray[np.object_]
-    constraint: NDArray[np.object_]
-    #: Why a row's draws cannot be trusted, and why only its norms and curves cannot.
-    draws_doubt: NDArray[np.object_]
-    doubt: NDArray[np.object_]
+    estimator: Texts
+    constraint: Texts
+    #: For each row, the phrase of each doubt that `doubts` gives, or "".
+    mixing: Texts
+    support: Texts
+    unreached: Texts
 
     @classmethod
     def blank(cls, setting: Setting, n: int) -> Self:
@@ -33,7 +35,19 @@ class Rows:
             Estimates.missing(setting.columns.shape[1], n),
             EditShifts.empty(n, setting.targets),
             Spread(*np.zeros((4, len(setting.batches), n))),
-            *(np.full(n, text, object) for text in ("series", "none", "", "")),
+            *(np.full(n, text, object) for text in ("series", "none", "", "", "")),
+        )
+
+    def __len__(self) -> int:
+        return len(self.estimator)
+
+    @property
+    def doubts(self) -> tuple[Doubt, Doubt, Doubt]:
+        """What is wrong with whole rows, shaped (row, 1)."""
+        return (
+            Doubt(Cause.MIXING, self.mixing[:, None]),
+            Doubt(Cause.SUPPORT, self.support[:, None]),
+            Doubt(Cause.UNREACHED, self.unreached[:, None]),
         )
 
     def view(self, start: int, n: int) -> Self:

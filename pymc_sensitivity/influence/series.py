@@ -24,7 +24,7 @@ from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import Spread
-from pymc_sensitivity.stats.convergence import mixing_doubts
+from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
 from pymc_sensitivity.stats.thresholds import UNSIMULATED_SHARE
 
@@ -45,8 +45,8 @@ def fill_series_rows(setting: Setting, plan: Plan, rows: Rows, run: Runner) -> N
     work = partial(_element_rows, setting, plan.block, held, not plan.single_random_effects)
     elements, done = rows.view(plan.first_element, len(plan.elements)), 0
     for chunk in run(work, setting.chunks(plan.elements), counted=True):
-        elements.view(done, len(chunk.doubt)).fill(chunk)
-        done += len(chunk.doubt)
+        elements.view(done, len(chunk)).fill(chunk)
+        done += len(chunk)
     if plan.pooled_label is not None:
         rows.view(0, 1).fill(pooled_row(setting, plan, elements, run))
 
@@ -82,18 +82,18 @@ def _element_rows(
             rows.estimates.put([at], row.estimates(row.means(scores[:, [at]]), correction))
             rows.constraint[at] = correction.name if correction else "none"
 
-    doubts = mixing_doubts(scores, spread, fit.n_chains)
-    rows.draws_doubt[:] = [doubt and f"{doubt} for the prior's variable" for doubt in doubts]
+    mixing = mixing_doubt(scores, fit.n_chains, spread)
+    rows.mixing[:] = mixing.worded(after=" for the prior's variable").text
     if not marginal.has_atoms:
         stuck = spread.least.min(axis=0) == spread.most.max(axis=0)
-        rows.draws_doubt[stuck] = "the draws of the prior's variable never move"
+        rows.mixing[stuck] = "the draws of the prior's variable never move"
     if with_edits:
         rows.edits = element_edits(z, marginal, setting.targets)
-        rows.doubt[:] = binding_bounds(fit, block, elements, z)
+        rows.support[:] = binding_bounds(fit, block, elements, z)
     if block.replicates and block.simulated_reach is not None:
         _add_simulation_error(setting, block, elements, z, rows.estimates)
         beyond = (np.abs(scores) > block.simulated_reach).mean(axis=0)
-        rows.doubt[beyond > UNSIMULATED_SHARE] = UNSIMULATED
+        rows.unreached[beyond > UNSIMULATED_SHARE] = UNSIMULATED
     return rows
 
 

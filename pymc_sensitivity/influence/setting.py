@@ -12,17 +12,15 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.reweight import Targets
 
-# Elements are worked on in chunks of about this many draws or coefficients.
-_CHUNK_VALUES = 2**19
 
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Setting:
     """The draws of the quantities, in each form that an estimator takes."""
 
@@ -64,8 +62,7 @@ class Setting:
     def chunks(self, elements: Ints) -> list[Ints]:
         """Runs of elements that are worked on together."""
         each = max(self.fit.n_rows, 200 * self.columns.shape[1])
-        step = max(_CHUNK_VALUES // each, 16)
-        return [elements[start : start + step] for start in range(0, len(elements), step)]
+        return [elements[run] for run in chunks(len(elements), each, WORKSPACE // 4, at_least=16)]
 
 
 def as_selection(elements: Ints) -> slice | Ints:

@@ -12,9 +12,11 @@ from pymc_sensitivity.stats.thresholds import FEWEST_EFFECTIVE_DRAWS, HIGHEST_RH
 SCREEN = 400
 
 
-def mixing_doubt(values: Floats, n_chains: int) -> Doubt:
-    """What is wrong with the chains of each column of (draw, column)."""
-    return Doubt.each(Cause.MIXING, why_unmixed(values, n_chains))
+def mixing_doubt(values: Floats, n_chains: int, spread: Spread | None = None) -> Doubt:
+    """What is wrong with the chains of each column of (draw, column), given any moments at hand."""
+    if spread is None:
+        return Doubt.each(Cause.MIXING, why_unmixed(values, n_chains))
+    return Doubt.each(Cause.MIXING, mixing_doubts(values, spread, n_chains))
 
 
 def why_unmixed(values: Floats, n_chains: int) -> list[str]:

@@ -8,7 +8,7 @@ from scipy.special import erf
 from scipy.stats import rankdata
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
     jackknife_covariance,
@@ -74,7 +74,9 @@ def total_variation(values: Floats, nominal: Floats, alternative: Floats, batch:
     Two separate samples are stacked, with zero weight on each other's draws.
     """
     parts = []
-    for columns in chunks(values.shape[1], 4 * max(len(values), BINS * (batch.max() + 2))):
+    for columns in chunks(
+        values.shape[1], max(len(values), BINS * (batch.max() + 2)), WORKSPACE // 4
+    ):
         ranks = rankdata(values[:, columns].T, axis=1)
         bins = ((ranks - 0.5) * (BINS / len(values))).astype(int)
         difference = _histograms(bins, alternative, batch) - _histograms(bins, nominal, batch)

@@ -8,15 +8,15 @@ from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.line import Line
 
 #: From values (point, problem) to log-densities (component, point, problem) of an even mixture.
 LogDensity = Callable[[Floats], Floats]
 
 # Reaches some 10^7 scales from the centre, which is where a Cauchy tail ends.
-LADDER = np.linspace(-16, 16, 129)[:, None]
+TAIL_GRID = np.linspace(-16, 16, 129)[:, None]
 # Nodes are evenly spaced within this many scales of the centre, and geometrically beyond.
 EVEN_SCALES = 1.5
 LARGEST_INTEGER = 2.0**53
@@ -58,7 +58,7 @@ class Axis:
         axis = cls(discrete, lower, upper, atoms[0], atoms[1], blank, blank, blank, blank)
 
         inside = (draws > lower) & (discrete | (draws < upper))
-        linked = np.sort(np.where(inside, axis._link(draws), np.nan), axis=0)
+        linked = np.sort(np.where(inside, axis._line.forward(draws), np.nan), axis=0)
         last = np.maximum(inside.sum(axis=0) - 1, 0)
         shares = np.array([0, 0.25, 0.5, 0.75, 1])[:, None]
         least, low, centre, high, most = np.nan_to_num(
@@ -86,7 +86,7 @@ class Axis:
         z = self.at(t)
         if self.discrete:
             return _integer_rule(np.rint(z))
-        weight = self._slope(t, z) * (t[1] - t[0])
+        weight = self._slope(t) * (t[1] - t[0])
         weight[[0, -1]] /= 2
         for end, atom, edge in (
             (0, self.lower_atom, self.lower),
@@ -97,37 +97,18 @@ class Axis:
 
     def at(self, t: Floats) -> Floats:
         """The values at `t`."""
-        u = self.centre + self.scale * np.sinh(t)
-        lower, upper = self._link_edges
-        with np.errstate(all="ignore"):
-            both = np.where(
-                u < 0, lower + (upper - lower) * expit(u), upper - (upper - lower) * expit(-u)
-            )
-            z = self._by_support(both, lower + np.exp(u), upper - np.exp(-u), u)
+        z = self._line.backward(self.centre + self.scale * np.sinh(t))
         return np.asarray(np.clip(z, self.lower, self.upper))
 
     @property
-    def _link_edges(self) -> tuple[Floats, Floats]:
+    def _line(self) -> Line:
         if self.discrete:
-            return self.lower - 1, np.full_like(self.upper, np.inf)
-        return self.lower, self.upper
+            return Line(self.lower - 1, np.full_like(self.upper, np.inf), asinh=False)
+        return Line(self.lower, self.upper, asinh=False)
 
-    def _by_support(self, both: Floats, left: Floats, right: Floats, neither: Floats) -> Floats:
-        lower, upper = (np.isfinite(edge) for edge in self._link_edges)
-        return np.where(lower, np.where(upper, both, left), np.where(upper, right, neither))
-
-    def _link(self, z: Floats) -> Floats:
-        lower, upper = self._link_edges
-        with np.errstate(all="ignore"):
-            left, right = np.log(z - lower), -np.log(upper - z)
-            return self._by_support(left + right, left, right, z)
-
-    def _slope(self, t: Floats, z: Floats) -> Floats:
-        lower, upper = self._link_edges
-        with np.errstate(all="ignore"):
-            left, right = z - lower, upper - z
-            slope = self._by_support(left * right / (upper - lower), left, right, np.ones_like(z))
-        return np.asarray(slope * self.scale * np.cosh(t))
+    def _slope(self, t: Floats) -> Floats:
+        log_slope = self._line.log_slope(self.centre + self.scale * np.sinh(t))
+        return np.asarray(np.exp(log_slope) * self.scale * np.cosh(t))
 
     def _representable(self, t: Floats) -> Floats:
         """Keep `t` where its values neither overflow nor round onto an edge."""
@@ -136,16 +117,18 @@ class Axis:
         for side, edge in ((-1, self.lower), (1, self.upper)):
             gap = 0.0 if self.discrete else 1e-12 * np.abs(np.nan_to_num(edge)) + 1 / far
             nearest = np.where(np.isfinite(edge), edge - side * gap, side * far)
-            limits.append(np.arcsinh((self._link(nearest[None])[0] - self.centre) / self.scale))
+            limits.append(
+                np.arcsinh((self._line.forward(nearest[None])[0] - self.centre) / self.scale)
+            )
         return np.asarray(np.clip(t, *limits))
 
     def _tails(self, log_density: LogDensity, tail: float) -> tuple[Floats, Floats]:
-        t = self._representable(LADDER + np.zeros_like(self.centre))
+        t = self._representable(TAIL_GRID + np.zeros_like(self.centre))
         z = self.at(t)
         with np.errstate(all="ignore"):
             density = np.exp(log_density(np.rint(z) if self.discrete else z))
             density = np.where(np.isfinite(density), density, 0.0).mean(axis=0)
-        mass = density * self._slope(t, z) * (LADDER[1] - LADDER[0])
+        mass = density * self._slope(t) * (TAIL_GRID[1] - TAIL_GRID[0])
         first = (mass.cumsum(axis=0) > tail).argmax(axis=0) - 1
         last = len(t) - (mass[::-1].cumsum(axis=0) > tail).argmax(axis=0)
         start, stop = np.take_along_axis(t, np.clip([first, last], 0, len(t) - 1), axis=0)

@@ -75,9 +75,10 @@ class Constraint:
         for name, named in NAMED.items():
             if (self.quantiles, self.moments) == (named.quantiles, named.moments):
                 return name
-        quantiles = [f"quantiles {', '.join(f'{p:g}' for p in self.quantiles)}"]
-        moments = [{1: "mean", 2: "variance"}.get(m, f"moment {m}") for m in self.moments]
-        return " and ".join(quantiles * bool(self.quantiles) + moments)
+        parts = [{1: "mean", 2: "variance"}.get(m, f"moment {m}") for m in self.moments]
+        if self.quantiles:
+            parts.insert(0, f"quantiles {', '.join(f'{p:g}' for p in self.quantiles)}")
+        return " and ".join(parts)
 
 
 NAMED = {"quartiles": Constraint(quantiles=(0.25, 0.75)), "moments": Constraint(moments=(1, 2))}

@@ -14,7 +14,7 @@ from pymc_sensitivity.influence.estimators.expansion import (
 )
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.marginals.base import Marginal
-from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
 
 MOST_CONSTRAINED_VALUES = 20_000
 
@@ -45,7 +45,7 @@ def discrete_estimates(
     in_tail = rests_on_tail((mean[beyond] ** 2).sum(axis=0), (mean**2).sum(axis=0), energy)
 
     shown = np.sort(np.lexsort((-mass, -sums[..., 0].sum(axis=0)))[:CURVE_POINTS])
-    error = coefficients.std(axis=0, ddof=1) / np.sqrt(len(batches))
+    error = batch_means_error(coefficients)
     padding = [(0, 0), (0, CURVE_POINTS - len(shown))]
     score, curve, curve_mcse = (
         np.pad(field[shown].T, padding, constant_values=np.nan)

@@ -19,14 +19,13 @@ from pymc_sensitivity.influence.estimators.expansion import (
 )
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
 
 TERMS = 12
 #: Terms are shrunk in pairs, one even and one odd.
 PAIRS = [slice(start, start + 2) for start in range(0, TERMS, 2)]
-# Features are made for about this many scores at a time, which keeps them in the cache.
-SLAB = 2**14
 
 _FROM_POWERS = np.array(
     [
@@ -74,12 +73,11 @@ class HermiteBasis:
         """(batch, term, column, element), in the precision of `columns`."""
         sums = np.empty((len(batches), TERMS, columns.shape[1], scores.shape[1]), columns.dtype)
         slices = batches.slices
-        step = max(1, SLAB * len(batches) // scores.size)
-        for first in range(0, len(slices), step):
-            group = slices[first : first + step]
+        for run in chunks(len(batches), TERMS * scores.size / len(batches), CACHE):
+            group = slices[run]
             start = group[0].start
             powers = self._powers(scores[start : group[-1].stop], columns.dtype.type)
-            for batch, rows in enumerate(group, first):
+            for batch, rows in enumerate(group, run.start):
                 within = powers[:, rows.start - start : rows.stop - start]
                 np.matmul(columns[rows].T, within, out=sums[batch])
         flat = _FROM_POWERS.astype(sums.dtype) @ sums.reshape(len(batches), TERMS, -1)

@@ -27,6 +27,8 @@ from pymc_sensitivity.influence.estimators.expansion import (
 from pymc_sensitivity.influence.estimators.splines import cell_coefficients
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE, Spread
+from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
+from pymc_sensitivity.stats.monte_carlo import batch_means_error
 from pymc_sensitivity.stats.thresholds import FAR_NORM_ERROR
 
 LATTICE_POINTS = 32
@@ -34,7 +36,6 @@ LATTICE_POINTS = 32
 #: followed along the lines, which keeps its plain histogram.
 UNMOVED, UNFOLLOWED = -1, -2
 _PILOT_DRAWS = 48
-_POINTS_AT_ONCE = 2**20
 
 
 class Visit(NamedTuple):
@@ -87,7 +88,9 @@ def lattice_means(
     """
     k = lines.scores.shape[1]
     count = INNER_CELLS if k <= 32 else INNER_CELLS // 3 if k <= 256 else CURVE_POINTS
-    grids = [(window, count), (overall(window), INNER_CELLS)][: 1 + pooled]
+    grids = [(window, count)]
+    if pooled:
+        grids.append((overall(window), INNER_CELLS))
     spreader = Spreader(lines, window)
     own = np.empty((len(batch_rows), k, count, lines.columns.shape[1]))
     together, densities = [], np.zeros((k, INNER_CELLS))
@@ -133,7 +136,7 @@ def lattice_estimates(
         influence.reshape(len(fine), CURVE_POINTS, -1, fine.shape[2]).mean(axis=2)
     )
     points = cells.middles[inner].reshape(CURVE_POINTS, -1).mean(axis=1)
-    curve, curve_mcse = boxes.mean(axis=0).T, boxes.std(axis=0, ddof=1).T / np.sqrt(len(fine))
+    curve, curve_mcse = boxes.mean(axis=0).T, batch_means_error(boxes).T
     # Each point is an average over its box, which is off by a 24th of the second difference.
     curve_mcse = np.hypot(curve_mcse, np.pad(np.diff(curve, 2), [(0, 0), (1, 1)], "edge") / 24)
 
@@ -155,7 +158,7 @@ def _without_sawtooth(boxes: Floats) -> Floats:
     A lattice step spans two points, so alternate points are fed by different draws.
     """
     tooth = convolve1d(boxes, np.array([1, -4, 6, -4, 1]) / 16, axis=1, mode="mirror")
-    is_noise = np.abs(tooth.mean(axis=0)) < 4 * tooth.std(axis=0, ddof=1) / np.sqrt(len(boxes))
+    is_noise = np.abs(tooth.mean(axis=0)) < 4 * batch_means_error(tooth)
     return np.asarray(boxes - tooth * is_noise)
 
 
@@ -172,11 +175,10 @@ class Spreader:
         """For each (window, number of cells), the (element, cell, column) sums over these draws."""
         width = self.points * (self.lines.scores.shape[1] + self.lines.columns.shape[1])
         totals: list[Floats] = [np.zeros(())] * len(grids)
-        for part in np.array_split(rows, -(-len(rows) * width // _POINTS_AT_ONCE)):
-            if len(part):
-                weights, visit = self._weights(part)
-                binned = (self._bin(part, weights, visit, *grid) for grid in grids)
-                totals = [total + sums for total, sums in zip(totals, binned, strict=True)]
+        for run in chunks(len(rows), width, WORKSPACE // 2):
+            weights, visit = self._weights(rows[run])
+            binned = (self._bin(rows[run], weights, visit, *grid) for grid in grids)
+            totals = [total + sums for total, sums in zip(totals, binned, strict=True)]
         return totals
 
     def _weights(self, rows: Ints) -> tuple[Floats, Visit]:

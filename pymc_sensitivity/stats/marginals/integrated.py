@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.marginals.line import Line
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.tails import FromTails, Tails, score_of_tails
 
 #: The mesh ends where the square of a value would overflow, or a value would round to an edge.

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import ndtr
 
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.marginals.line import Line
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.tails import HUGE, TINY, FromTails, Tails
 
 _UNDERFLOW = -660.0

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
-from pymc_sensitivity.stats.marginals.line import Line
 from pymc_sensitivity.stats.marginals.named import shared_if_equal
 from pymc_sensitivity.stats.marginals.tails import FromTails, Tails, off_the_edges
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
-from pymc_sensitivity.stats.marginals.line import Line
 from pymc_sensitivity.stats.marginals.lookup import WORTH_A_TABLE, through_table
 
 Tails = tuple[Floats, Floats]

@@ -18,12 +18,14 @@ class Line:
 
     lower: Floats
     upper: Floats
+    #: False leaves the whole line as it is.
+    asinh: bool = True
 
     def forward(self, z: Floats) -> Floats:
         with np.errstate(all="ignore"):
             above, below = z - self.lower, self.upper - z
             return self._by_kind(
-                lambda: np.arcsinh(z),
+                lambda: np.arcsinh(z) if self.asinh else z,
                 lambda: np.log(above),
                 lambda: -np.log(below),
                 lambda: np.log(above) - np.log(below),
@@ -33,7 +35,7 @@ class Line:
         lower, upper = self.lower, self.upper
         with np.errstate(all="ignore"):
             return self._by_kind(
-                lambda: np.sinh(t),
+                lambda: np.sinh(t) if self.asinh else t,
                 lambda: lower + np.exp(t),
                 lambda: upper - np.exp(-t),
                 lambda: (
@@ -46,7 +48,7 @@ class Line:
         """The log of the derivative of `backward`."""
         with np.errstate(all="ignore"):
             return self._by_kind(
-                lambda: np.logaddexp(t, -t) - np.log(2),
+                lambda: np.logaddexp(t, -t) - np.log(2) if self.asinh else np.zeros_like(t),
                 lambda: t,
                 lambda: -t,
                 lambda: np.log(self.upper - self.lower) + 2 * log_expit(t) - t,
