@@ -1,24 +1,26 @@
 """The range of a posterior mean over an ε-contamination class."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.bounds import result as rows
+from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
-from pymc_sensitivity.bounds.response import Response
-from pymc_sensitivity.bounds.responses import Finding, Survey
+from pymc_sensitivity.bounds.integrands import Integrands
+from pymc_sensitivity.bounds.mean_range import RANGE_LAYOUT, by_side, range_answer
+from pymc_sensitivity.bounds.pairs import Pairs
+from pymc_sensitivity.bounds.result import NO_ESTIMATE, SIDES, Answer, Layout, answer_pairs, between
+from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
-from pymc_sensitivity.stats.doubts import joined
 
-_LAYOUT: rows.Layout = {
-    **rows.with_errors(("mean", "shift", "contaminant", "log_bayes_factor"), ("side",)),
-    "is_lower_bound": (("side",), False),
-    "reason": (("side",), ""),
+_LAYOUT: Layout = {
+    **RANGE_LAYOUT,
+    "contaminant": (("side",), NO_ESTIMATE),
     "mode": ((), np.nan),
     "contaminated_mean": (("point",), np.nan),
     "contaminated_at": (("point",), np.nan),
@@ -72,8 +74,8 @@ def contamination_bounds(
     >>> result["mean"].sel(prior="tau", quantity="g1").shape
     (2,)
     """
-    epsilon = rows.between("epsilon", epsilon, 0, 1)
-    survey = Survey(
+    epsilon = between("epsilon", epsilon, 0, 1)
+    pairs = Pairs.choose(
         idata,
         model,
         prior_var_names,
@@ -84,39 +86,35 @@ def contamination_bounds(
         coords=coords,
         quantities=quantities,
     )
-
-    def solve(response: Response, at: int) -> list[Extreme]:
-        return [
-            Contaminants.of(response.mirrored(sign), unimodal).largest(epsilon)
-            for sign in rows.SIDES.values()
-        ]
-
-    def describe(finding: Finding, response: Response, at: int, prior: str) -> rows.Row:
-        contaminants = Contaminants.of(response, unimodal)
-        sides = rows.by_side(
-            [
-                rows.moved_mean(survey, at, sign, extreme)
-                | rows.evidence(finding, extreme)
-                | rows.contaminant(contaminants, extreme)
-                | {"reason": joined(*finding.doubts, rows.OPEN * extreme.is_open)}
-                for sign, extreme in zip(rows.SIDES.values(), finding.extremes, strict=True)
-            ]
-        )
-        curve = survey.mean[at] + survey.unit[at] * contaminants.shifts(epsilon)[0]
-        other = "any unimodal prior with the same mode" if unimodal else "any other"
-        statement = (
-            f"If {100 * epsilon:.3g}% of the prior of {prior} is replaced by {other}, "
-            f"{rows.span(survey, at, sides)}. {rows.support_of_ends(sides)}"
-        )
-        return sides | {
-            "mode": contaminants.mode,
-            "contaminated_mean": np.where(response.trusted, curve, np.nan),
-            "contaminated_at": contaminants.z,
-            "statement": statement,
-        }
-
-    findings = survey.findings(solve, "Contamination bounds", progressbar)
+    integrands = Integrands.of(pairs.quantities, pairs.fit.n_chains)
+    question = _Contamination(pairs, integrands, epsilon, unimodal)
     settings = {"epsilon": epsilon, "unimodal": bool(unimodal)}
-    return rows.result(Kind.CONTAMINATION, survey, findings, describe, _LAYOUT, **settings).assign(
-        epsilon=epsilon
-    )
+    result = answer_pairs(Kind.CONTAMINATION, question, _LAYOUT, progressbar, **settings)
+    return result.assign(epsilon=epsilon)
+
+
+@dataclass(frozen=True)
+class _Contamination:
+    pairs: Pairs
+    integrands: Integrands
+    epsilon: float
+    unimodal: bool
+
+    def solve(self, binned: BinnedPosterior, at: int) -> list[Extreme]:
+        sides = (Contaminants.of(binned.mirrored(sign), self.unimodal) for sign in SIDES.values())
+        return [contaminants.largest(self.epsilon) for contaminants in sides]
+
+    def answer(self, solution: Solution, binned: BinnedPosterior, at: int, prior: str) -> Answer:
+        contaminants = Contaminants.of(binned, self.unimodal)
+        shifts = self.integrands.unit[at] * contaminants.shifts(self.epsilon)[0]
+        variables = {
+            "contaminant": by_side(map(contaminants.place, solution.extremes)),
+            "mode": contaminants.mode,
+            "contaminated_mean": np.where(
+                binned.trusted, self.integrands.mean[at] + shifts, np.nan
+            ),
+            "contaminated_at": contaminants.z,
+        }
+        other = "any unimodal prior with the same mode" if self.unimodal else "any other"
+        opening = f"If {100 * self.epsilon:.3g}% of the prior of {prior} is replaced by {other}"
+        return range_answer(self, solution, at, opening, variables)

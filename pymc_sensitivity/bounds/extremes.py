@@ -1,7 +1,7 @@
 """The priors in a class that raise a posterior mean most, or first carry it to a level.
 
-Every solver works on all the rows of a `Response` at once, and says whether its answer rests on a
-part of the prior where the response is not known.
+Every solver works on all the variants of a `BinnedPosterior` at once, and says whether its answer
+rests on cells that are not trusted.
 """
 
 from dataclasses import dataclass, replace
@@ -9,8 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from pymc_sensitivity.bounds.response import Estimate, Partition, Response, estimate
+from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
+from pymc_sensitivity.bounds.half_samples import estimate
+from pymc_sensitivity.bounds.partition import Partition
 from pymc_sensitivity.bounds.tail_checks import (
+    SIGNIFICANT_ERRORS,
     mixture_is_open,
     rests_on_untrusted,
     reweighting_is_open,
@@ -18,15 +21,18 @@ from pymc_sensitivity.bounds.tail_checks import (
 )
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
+from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
 
 _SHIFT_RANGE = np.log([1e-9, 1e6])
 _BISECTIONS = 21
+#: Bisection ends just short of the least Bayes factor; within this multiple, it stopped there.
+_AT_LEAST_FACTOR = 1.05
 
 
 @dataclass(frozen=True)
 class Extreme:
-    """A changed prior. The first four fields have a value for each row of the response."""
+    """A changed prior. The first four fields have a value for each variant."""
 
     #: The shift that was sought, or the size of the change that was.
     figure: Floats
@@ -36,7 +42,7 @@ class Extreme:
     cell: Ints
     #: On each cell, the changed prior's probability.
     mass: Floats
-    #: Whether a more extreme prior may lie where the response is not known.
+    #: Whether a more extreme prior may lie beyond the trusted cells.
     is_open: bool
     #: Whether the search stopped at `LEAST_BAYES_FACTOR`.
     is_cut_short: bool = False
@@ -53,14 +59,14 @@ def distance_of_shift(shift: Floats | float) -> Floats:
     return np.asarray(np.sqrt(np.expm1(np.square(shift))))
 
 
-def nearest_ratio(response: Response, level: Floats) -> Floats:
-    """(row, cell) density ratios of the nearest priors whose mean reaches each row's level.
+def nearest_ratio(binned: BinnedPosterior, level: Floats) -> Floats:
+    """(variant, cell) density ratios of the nearest priors whose mean reaches each variant's level.
 
     The mean reaches it when Σ w · mass · gain ≥ 0, which is linear in w. So the nearest w in
     chi-square is proportional to (gain − k)₊, and k follows from sorting. NaN if there is none.
     """
-    mass = response.partition.mass
-    gain = (response.moment - level[:, None] * response.posterior) / mass
+    mass = binned.partition.mass
+    gain = (binned.moment - level[:, None] * binned.posterior) / mass
     order = np.argsort(-gain, axis=1)
     ordered = np.take_along_axis(gain, order, axis=1)
     weighted = ordered * mass[order]
@@ -72,54 +78,56 @@ def nearest_ratio(response: Response, level: Floats) -> Floats:
     return np.where(ordered[:, :1] > 0, ratio / (ratio @ mass)[:, None], np.nan)
 
 
-def _distance(response: Response, ratio: Floats) -> Floats:
-    distance = np.linalg.norm((ratio - 1) * np.sqrt(response.partition.mass), axis=1)
+def _distance(binned: BinnedPosterior, ratio: Floats) -> Floats:
+    distance = np.linalg.norm((ratio - 1) * np.sqrt(binned.partition.mass), axis=1)
     return np.where(np.isnan(distance), np.inf, distance)
 
 
-def _reweighted(response: Response, figure: Floats, ratio: Floats, cut: bool = False) -> Extreme:
-    steepest = np.abs(np.diff(ratio, axis=1)) * (response.trusted[1:] & response.trusted[:-1])
+def _reweighted(
+    binned: BinnedPosterior, figure: Floats, ratio: Floats, cut: bool = False
+) -> Extreme:
+    steepest = np.abs(np.diff(ratio, axis=1)) * (binned.trusted[1:] & binned.trusted[:-1])
     return Extreme(
         figure,
-        response.nominal,
-        np.log((ratio * response.posterior).sum(axis=1)),
-        np.nan_to_num(steepest * np.sqrt(response.partition.mass[1:])).argmax(axis=1),
-        ratio[0] * response.partition.mass,
-        reweighting_is_open(response, ratio[0]),
+        binned.nominal,
+        np.log((ratio * binned.posterior).sum(axis=1)),
+        np.nan_to_num(steepest * np.sqrt(binned.partition.mass[1:])).argmax(axis=1),
+        ratio[0] * binned.partition.mass,
+        reweighting_is_open(binned, ratio[0]),
         cut,
     )
 
 
-def largest_within(response: Response, distance: float) -> Extreme:
+def largest_within(binned: BinnedPosterior, distance: float) -> Extreme:
     """The largest shift within a root chi-square distance."""
-    low, high = (np.full(len(response.moment), end) for end in _SHIFT_RANGE)
+    low, high = (np.full(len(binned.moment), end) for end in _SHIFT_RANGE)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        ratio = nearest_ratio(response, response.nominal + np.exp(middle))
-        allowed = _distance(response, ratio) <= distance
-        allowed &= (ratio * response.posterior).sum(axis=1) >= LEAST_BAYES_FACTOR
+        ratio = nearest_ratio(binned, binned.nominal + np.exp(middle))
+        allowed = _distance(binned, ratio) <= distance
+        allowed &= (ratio * binned.posterior).sum(axis=1) >= LEAST_BAYES_FACTOR
         low, high = np.where(allowed, middle, low), np.where(allowed, high, middle)
-    ratio = np.nan_to_num(nearest_ratio(response, response.nominal + np.exp(low)), nan=1)
+    ratio = np.nan_to_num(nearest_ratio(binned, binned.nominal + np.exp(low)), nan=1)
     ratio[low == _SHIFT_RANGE[0]] = 1
-    cut = bool(ratio[0] @ response.posterior[0] < 1.05 * LEAST_BAYES_FACTOR)
-    return _reweighted(response, np.exp(low), ratio, cut)
+    cut = bool(ratio[0] @ binned.posterior[0] < _AT_LEAST_FACTOR * LEAST_BAYES_FACTOR)
+    return _reweighted(binned, np.exp(low), ratio, cut)
 
 
-def nearest_reaching(response: Response, level: float) -> Extreme:
+def nearest_reaching(binned: BinnedPosterior, level: float) -> Extreme:
     """The nearest prior whose mean reaches a level. Its figure is the equivalent shift."""
-    ratio = nearest_ratio(response, np.full(len(response.moment), level))
+    ratio = nearest_ratio(binned, np.full(len(binned.moment), level))
     # A stray draw in an untrusted cell is no evidence that the level can be reached.
-    ratio[~(response.conditional[:, response.trusted] > level).any(axis=1)] = np.nan
-    return _reweighted(response, equivalent_shift(_distance(response, ratio)), ratio)
+    ratio[~(binned.conditional[:, binned.trusted] > level).any(axis=1)] = np.nan
+    return _reweighted(binned, equivalent_shift(_distance(binned, ratio)), ratio)
 
 
-def derivative_norm(response: Response) -> Estimate:
+def derivative_norm(binned: BinnedPosterior) -> Estimate:
     """The first-order worst shift at distance 1. NaN if it rests on untrusted cells."""
-    covariance = response.moment - response.nominal[:, None] * response.posterior
-    squares = (covariance / np.sqrt(response.partition.mass)) ** 2
-    square, error = estimate(squares.sum(axis=1))
-    square = max(square, 0)
-    if square > 2 * error and rests_on_untrusted(response, squares[0]):
+    covariance = binned.moment - binned.nominal[:, None] * binned.posterior
+    squares = (covariance / np.sqrt(binned.partition.mass)) ** 2
+    total = estimate(squares.sum(axis=1))
+    square, error = max(total.value, 0), total.mcse
+    if square > SIGNIFICANT_ERRORS * error and rests_on_untrusted(binned, squares[0]):
         return Estimate(np.nan, np.nan)
     # The root's slope is unbounded at zero, so the error is read from an interval.
     low, high = np.sqrt([max(square - error, 0), square + error])
@@ -130,75 +138,82 @@ def derivative_norm(response: Response) -> Estimate:
 class Contaminants:
     """The extreme points of a class of contaminants, one for each cell."""
 
-    response: Response
+    binned: BinnedPosterior
     #: (contaminant, cell) probabilities.
     masses: Floats
     #: Where each lies, or ends.
     z: Floats
     #: NaN for point masses.
     mode: float
-    #: (row, contaminant): its Bayes factor, and that times the posterior mean under it.
+    #: (variant, contaminant): its Bayes factor, and that times the posterior mean under it.
     evidence: Floats
     moment: Floats
 
     @classmethod
-    def of(cls, response: Response, unimodal: bool) -> Self:
+    def of(cls, binned: BinnedPosterior, unimodal: bool) -> Self:
         """Point masses, or uniforms from the mode, whose mixtures are the unimodal priors."""
-        partition = response.partition
+        partition = binned.partition
         mode = prior_mode(partition.marginal) if unimodal else np.nan
         masses, z = (
             _uniforms(partition, mode) if unimodal else (np.eye(len(partition)), partition.z)
         )
-        moment = response.moment / partition.mass
-        return cls(response, masses, z, mode, response.ratio @ masses.T, moment @ masses.T)
+        moment = binned.moment / partition.mass
+        return cls(binned, masses, z, mode, binned.ratio @ masses.T, moment @ masses.T)
 
     @property
     def means(self) -> Floats:
-        """(row, contaminant): the posterior mean if each were the whole prior."""
+        """(variant, contaminant): the posterior mean if each were the whole prior."""
         return np.asarray(self.moment / np.maximum(self.evidence, np.finfo(float).tiny))
 
     def shifts(self, epsilon: float) -> Floats:
-        """(row, contaminant): the exact effect of giving each this share of the prior."""
-        influence = self.moment - self.response.nominal[:, None] * self.evidence
+        """(variant, contaminant): the exact effect of giving each this share of the prior."""
+        influence = self.moment - self.binned.nominal[:, None] * self.evidence
         return epsilon * influence / (1 - epsilon + epsilon * self.evidence)
 
     def largest(self, epsilon: float) -> Extreme:
         """The largest shift under ε-contamination."""
         shifts = self.shifts(epsilon)
-        cell = np.where(self.response.trusted, shifts, -np.inf).argmax(axis=1)
+        cell = np.where(self.binned.trusted, shifts, -np.inf).argmax(axis=1)
         # The prior itself is in the class, and moves nothing.
         best = np.maximum(shifts[np.arange(len(cell)), cell], 0)
         found = self._mixed(best, np.full(len(cell), epsilon), cell)
-        unseen = 0.0 if found.is_open else unseen_rise(self.response, shifts, int(cell[0]))
+        unseen = 0.0 if found.is_open else unseen_rise(self.binned, shifts, int(cell[0]))
         return replace(found, unseen=unseen)
 
     def least_reaching(self, level: float) -> Extreme:
         """The least ε at which the mean reaches a level; infinite if there is none."""
         gain = self.moment - level * self.evidence
-        cell = np.where(self.response.trusted, gain, -np.inf).argmax(axis=1)
+        cell = np.where(self.binned.trusted, gain, -np.inf).argmax(axis=1)
         best = gain[np.arange(len(cell)), cell]
-        gap = np.maximum(level - self.response.nominal, 0)
+        gap = np.maximum(level - self.binned.nominal, 0)
         epsilon = np.where(best > 0, gap / (gap + best), np.inf)
         return self._mixed(epsilon, np.minimum(epsilon, 1 - 1e-12), cell)
 
+    def place(self, extreme: Extreme) -> Estimate:
+        """Where an extreme's contaminant lies, or ends."""
+        cell, partition = int(extreme.cell[0]), self.binned.partition
+        spacing = np.diff(partition.z_edges)[cell] / 2 if partition.divisible[cell] else 0.0
+        error = estimate(self.z[extreme.cell], optimised=False).mcse
+        return Estimate(self.z[cell], np.hypot(error, spacing))
+
     def _mixed(self, figure: Floats, epsilon: Floats, cell: Ints) -> Extreme:
         evidence = self.evidence[np.arange(len(cell)), cell]
-        share, response = float(epsilon[0]), self.response
+        share, binned = float(epsilon[0]), self.binned
         shifts, odds = self.shifts(share), share * self.evidence[0] / (1 - share)
         return Extreme(
             figure,
-            response.nominal,
+            binned.nominal,
             np.log(1 - epsilon + epsilon * evidence),
             cell,
-            (1 - share) * response.partition.mass + share * self.masses[cell[0]],
+            (1 - share) * binned.partition.mass + share * self.masses[cell[0]],
             np.isinf(figure[0])
-            or mixture_is_open(response, shifts, int(cell[0]), self.evidence[0], odds),
+            or mixture_is_open(binned, shifts, int(cell[0]), self.evidence[0], odds),
         )
 
 
 def _uniforms(partition: Partition, mode: float) -> tuple[Floats, Floats]:
     low, high = partition.z_edges[:-1], partition.z_edges[1:]
-    half = 0.5 * partition.marginal.discrete
+    half = 0.5 if partition.marginal.discrete else 0.0
     start, stop = np.minimum(low, mode - half), np.maximum(high, mode + half)
     lengths = np.maximum(np.minimum(high, stop[:, None]) - np.maximum(low, start[:, None]), 0)
     lengths *= np.diff(partition.edges) > 0  # Gaps in a discrete support.

@@ -1,32 +1,73 @@
-"""From findings to a result: the variables and phrases that the three analyses share."""
+"""Running a question over every pair, and laying its answers out as a result."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
-from pymc_sensitivity.bounds.response import Response, estimate
-from pymc_sensitivity.bounds.responses import Finding, Survey
+from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
+from pymc_sensitivity.bounds.extremes import Extreme
+from pymc_sensitivity.bounds.half_samples import estimate
+from pymc_sensitivity.bounds.integrands import Integrands
+from pymc_sensitivity.bounds.pairs import Pairs
+from pymc_sensitivity.bounds.search import Solution, solve_pairs
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.builder import Kind, stamp
+from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import label_coords
-from pymc_sensitivity.stats.doubts import joined
-from pymc_sensitivity.stats.thresholds import STRONG_BAYES_FACTOR
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
+from pymc_sensitivity.stats.monte_carlo import Estimate
 
 SIDES = {"lower": -1, "upper": 1}
-OPEN = "a more extreme prior may lie in a tail that could not be followed"
+NO_ESTIMATE = Estimate(np.nan, np.nan)
 
-#: The variables of one pair, by name.
-Row = dict[str, Any]
 #: From a variable's name to its dimensions after (prior, quantity), and its value where missing.
+#: The first is the main estimate, which `reliable` and `reason` are about.
 Layout = Mapping[str, tuple[tuple[str, ...], Any]]
-#: From a finding that has a response, its quantity's position and its prior's label.
-Describe = Callable[[Finding, Response, int, str], Row]
 
 _CELLS = ("z", "z_lower", "z_upper", "prior_mass", "prior_density", "posterior_mass")
+_SHARED: Layout = {
+    "statement": ((), ""),
+    "estimator": ((), ""),
+    **dict.fromkeys(_CELLS, (("point",), np.nan)),
+    "trusted": (("point",), False),
+}
+_TITLES = {
+    Kind.WORST_CASE: "Worst cases",
+    Kind.CONTAMINATION: "Contamination bounds",
+    Kind.TIPPING_POINT: "Tipping points",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a result says of one pair."""
+
+    variables: dict[str, Any]
+    statement: str
+    #: For each side, or once if there are no sides.
+    doubts: Sequence[Sequence[Doubt]]
+
+
+class Question(Protocol):
+    """What one of the three calls asks of each pair. `at` is the quantity's position."""
+
+    @property
+    def pairs(self) -> Pairs: ...
+
+    @property
+    def integrands(self) -> Integrands: ...
+
+    def solve(self, binned: BinnedPosterior, at: int) -> Sequence[Extreme]: ...
+
+    def answer(
+        self, solution: Solution, binned: BinnedPosterior, at: int, prior: str
+    ) -> Answer: ...
 
 
 def between(name: str, value: Any, low: float, high: float) -> float:
@@ -35,166 +76,111 @@ def between(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
-def with_errors(names: Iterable[str], dims: tuple[str, ...]) -> Layout:
-    return {name + end: (dims, np.nan) for name in names for end in ("", "_mcse")}
-
-
-def result(
-    kind: Kind,
-    survey: Survey,
-    findings: Iterable[list[Finding]],
-    describe: Describe,
-    layout: Layout,
-    **settings: Any,
+def answer_pairs(
+    kind: Kind, question: Question, layout: Layout, progressbar: bool, **settings: Any
 ) -> xr.Dataset:
-    """Lay the rows out over (prior, quantity). `layout` has `reason`, which sets `reliable`."""
+    """The answers over (prior, quantity)."""
+    pairs, quantities = question.pairs, question.pairs.quantities
     texts: dict[str, list[str]] = {}
-    for plan in survey.plans:
-        for name, own in plan.descriptions(survey.fit).items():
+    for plan in pairs.plans:
+        for name, own in plan.descriptions(pairs.fit).items():
             texts.setdefault(name, []).extend(own)
-    with np.errstate(all="ignore"):
-        rows = [
-            _row(finding, at, label, describe)
-            for own, label in zip(findings, texts["prior"], strict=True)
-            for at, finding in enumerate(own)
-        ]
-    elements = survey.quantities.elements
-    shape = (len(texts["prior"]), len(elements))
-    sizes = {"side": len(SIDES), "point": max(len(row.get("z", [0])) for row in rows)}
-    shared: Layout = {
-        "statement": ((), ""),
-        "estimator": ((), ""),
-        **{name: (("point",), np.nan) for name in _CELLS},
-        "trusted": (("point",), False),
-    }
-    variables: dict[str, Any] = {}
-    for name, (dims, missing) in {**layout, **shared}.items():
-        dtype = object if isinstance(missing, str) else type(missing)
-        values = np.full((len(rows), *(sizes[dim] for dim in dims)), missing, dtype)
-        for at, row in enumerate(rows):
-            if name in row:
-                filled: Any = (at, ..., *map(slice, np.shape(row[name])[-1:]))
-                values[filled] = row[name]
-        variables[name] = ("prior", "quantity", *dims), values.reshape(*shape, *values.shape[1:])
-    variables["reliable"] = variables["reason"][0], variables["reason"][1] == ""
-    variables["posterior_mean"] = "quantity", survey.setting.targets.mean
-    variables["posterior_sd"] = "quantity", survey.setting.targets.sd
+    answers = []
+    with np.errstate(all="ignore"), progress(_TITLES[kind], pairs.n_priors, progressbar) as advance:
+        solved = solve_pairs(pairs, question.integrands, question.solve)
+        for solutions, prior in zip(solved, texts["prior"], strict=True):
+            answers += [_answer(question, own, at, prior) for at, own in enumerate(solutions)]
+            advance(1)
+
+    variables = _stacked(answers, {**layout, **_SHARED}, pairs.n_priors)
+    main = next(iter(layout))
+    dims, figures = variables[main]
+    variables[main] = dims, figures.doubted(*_stacked_doubts(answers, figures.value.shape))
+    variables["posterior_mean"] = "quantity", pairs.setting.targets.mean
+    variables["posterior_sd"] = "quantity", pairs.setting.targets.sd
     coords = {name: ("prior", np.array(own, object)) for name, own in texts.items()}
-    coords |= label_coords("quantity", elements)
-    coords["quantity_kind"] = "quantity", np.array(survey.quantities.kinds, object)
-    if "side" in variables["reason"][0]:
+    coords |= label_coords("quantity", quantities.elements)
+    coords["quantity_kind"] = "quantity", np.array(quantities.kinds, object)
+    if "side" in dims:
         coords["side"] = "side", np.array(list(SIDES), object)
-    return stamp(
-        xr.Dataset(variables, coords),
+    return build_result(
         kind,
-        survey.fit.posterior,
-        settings=settings | {"method": survey.method},
-        not_assessed=survey.not_assessed,
-        quantities_left_out=survey.quantities.left_out,
+        variables,
+        coords,
+        main=main,
+        posterior=pairs.fit.posterior,
+        settings=settings | {"method": pairs.method},
+        not_assessed=pairs.not_assessed,
+        quantities_left_out=quantities.left_out,
     )
 
 
-def _row(finding: Finding, at: int, label: str, describe: Describe) -> Row:
-    if (response := finding.response) is None:
-        reason = joined(*finding.doubts)
-        return {"reason": reason, "statement": f"Not computed: {reason}."}
-    partition, z = response.partition, response.partition.z
-    cells = (
-        z,
-        partition.z_edges[:-1],
-        partition.z_edges[1:],
-        partition.mass,
-        np.exp(partition.marginal.logpdf(z[:, None]))[:, 0],
-        response.posterior[0],
-    )
-    row: Row = dict(zip(_CELLS, cells, strict=True)) | describe(finding, response, at, label)
-    reasons = [part for reason in np.ravel(row["reason"]) for part in reason.split("; ")]
-    if reason := joined(*reasons):
-        row["statement"] += f" Unreliable: {reason}."
-    return row | {"trusted": response.trusted, "estimator": response.estimator}
-
-
-def by_side(rows: Sequence[Row]) -> Row:
-    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
-
-
-def evidence(finding: Finding, extreme: Extreme) -> Row:
-    """The log Bayes factor of a changed prior over the nominal one."""
-    if not finding.normalised:
-        return {"log_bayes_factor": np.nan, "log_bayes_factor_mcse": np.nan}
-    value, mcse = estimate(extreme.log_bayes_factor, optimised=False)
-    return {"log_bayes_factor": value, "log_bayes_factor_mcse": mcse}
-
-
-def moved_mean(survey: Survey, at: int, sign: int, extreme: Extreme) -> Row:
-    """The mean under a prior that was sought for its shift."""
-    value, mcse = estimate(extreme.figure)
-    nominal, unit = survey.mean[at], survey.unit[at]
-    mean = nominal + sign * max(value, 0) * unit
-    if survey.binary[at]:
-        mean = np.clip(mean, 0, 1)
-    return {
-        "mean": mean,
-        "mean_mcse": unit
-        * np.hypot(estimate(extreme.figure + extreme.nominal).mcse, extreme.unseen),
-        "shift": mean - nominal,
-        "shift_mcse": unit * np.hypot(mcse, extreme.unseen),
-        "is_lower_bound": extreme.is_open or extreme.is_cut_short,
+def _answer(question: Question, solution: Solution, at: int, prior: str) -> Answer:
+    """The question's own answer, with the cells and the solution's doubts added."""
+    if (binned := solution.binned) is None:
+        return Answer({}, f"Not computed: {reasons(solution.doubts)}.", [solution.doubts])
+    own, partition = question.answer(solution, binned, at, prior), binned.partition
+    cells = {
+        "z": partition.z,
+        "z_lower": partition.z_edges[:-1],
+        "z_upper": partition.z_edges[1:],
+        "prior_mass": partition.mass,
+        "prior_density": partition.density,
+        "posterior_mass": binned.posterior[0],
+        "trusted": binned.trusted,
+        "estimator": binned.estimator,
     }
+    doubts = [(*solution.doubts, *of_side) for of_side in own.doubts]
+    reason = reasons(chain(*doubts)).item()
+    statement = f"{own.statement} Unreliable: {reason}." if reason else own.statement
+    return Answer(own.variables | cells, statement, doubts)
 
 
-def changed_prior(response: Response, extreme: Extreme) -> Row:
-    """A changed prior that is the nominal one times a constant on each cell."""
-    partition = response.partition
-    ratio = extreme.mass / partition.mass
-    density = np.exp(partition.marginal.logpdf(partition.z[:, None]))[:, 0]
-    return {"density_ratio": ratio, "changed_density": ratio * density}
+def _stacked(answers: list[Answer], layout: Layout, n_priors: int) -> dict[str, Any]:
+    """Each variable over (prior, quantity, ...), padded where a prior has fewer cells."""
+    given = [own.variables | {"statement": own.statement} for own in answers]
+    sizes = {"side": len(SIDES), "point": max(len(own.get("z", [0])) for own in given)}
+
+    def stack(parts: list[Any], dims: tuple[str, ...], missing: Any) -> Any:
+        if isinstance(missing, Estimate):
+            values, errors = [part.value for part in parts], [part.mcse for part in parts]
+            return Estimate(stack(values, dims, np.nan), stack(errors, dims, np.nan))
+        dtype = object if isinstance(missing, str) else type(missing)
+        array = np.full((len(parts), *(sizes[dim] for dim in dims)), missing, dtype)
+        for at, part in enumerate(parts):
+            filled: Any = (at, ..., *map(slice, np.shape(part)[-1:]))
+            array[filled] = part
+        return array.reshape(n_priors, -1, *array.shape[1:])
+
+    variables = {}
+    for name, (dims, missing) in layout.items():
+        parts = [own.get(name, missing) for own in given]
+        variables[name] = ("prior", "quantity", *dims), stack(parts, dims, missing)
+    return variables
 
 
-def contaminant(contaminants: Contaminants, extreme: Extreme) -> Row:
-    """Where the best contaminant lies, or ends."""
-    z, cell = contaminants.z, int(extreme.cell[0])
-    partition = contaminants.response.partition
-    spacing = partition.divisible[cell] * np.diff(partition.z_edges)[cell] / 2
-    error = estimate(z[extreme.cell], optimised=False).mcse
-    return {"contaminant": z[cell], "contaminant_mcse": np.hypot(error, spacing)}
+def _stacked_doubts(answers: list[Answer], shape: tuple[int, ...]) -> list[Doubt]:
+    """Doubts over the whole result, which keep the order that each answer gives its own."""
+    texts: dict[tuple[int, Cause], Any] = {}
+    for at, answer in enumerate(answers):
+        for side, doubts in enumerate(answer.doubts):
+            sides = side if len(answer.doubts) > 1 else slice(None)
+            for rank, doubt in enumerate(doubt for doubt in doubts if doubt.holds):
+                if (rank, doubt.cause) not in texts:
+                    texts[rank, doubt.cause] = np.full(shape, "", object).reshape(len(answers), -1)
+                texts[rank, doubt.cause][at, sides] = str(doubt.text)
+    in_order = sorted(texts, key=lambda key: key[0])
+    return [Doubt(cause, texts[rank, cause].reshape(shape)) for rank, cause in in_order]
 
 
-def subject(survey: Survey, at: int) -> str:
-    kind = "probability" if survey.quantities.kinds[at] == "probability" else "mean"
-    return f"the {kind} of {survey.quantities.elements[at].label}"
+def log_bayes_factor(solution: Solution, extreme: Extreme) -> Estimate:
+    """Of a changed prior over the nominal one."""
+    if not solution.normalised:
+        return NO_ESTIMATE
+    return estimate(extreme.log_bayes_factor, optimised=False)
 
 
-def figure(value: float, sd: float) -> str:
-    """A number with enough digits to show a hundredth of `sd`."""
-    digits = np.ceil(np.log10(max(abs(value) / sd, 1))) + 2 if sd > 0 else 3
-    return f"{value:.{int(np.clip(digits, 3, 12))}g}"
-
-
-def span(survey: Survey, at: int, sides: Row) -> str:
-    """Such as "the mean of x, now 2.5, ranges from 2.1 to at least 4"."""
-    lower, upper = (
-        f"{hedge * bool(is_open)}{figure(mean, survey.unit[at])}"
-        for mean, is_open, hedge in zip(
-            sides["mean"], sides["is_lower_bound"], ("at most ", "at least "), strict=True
-        )
-    )
-    now = figure(survey.mean[at], survey.unit[at])
-    return f"{subject(survey, at)}, now {now}, ranges from {lower} to {upper}"
-
-
-def support(log_bayes_factor: float) -> str:
-    """What the data make of a changed prior."""
-    if np.isnan(log_bayes_factor):
-        return "no Bayes factor"
-    factor = f"Bayes factor {float(f'{np.exp(log_bayes_factor):.2g}'):g}"
-    if abs(log_bayes_factor) < np.log(STRONG_BAYES_FACTOR):
-        return factor
-    return f"{factor}: the data {'favour' if log_bayes_factor > 0 else 'speak against'} it"
-
-
-def support_of_ends(sides: Row) -> str:
-    if np.isnan(sides["log_bayes_factor"]).all():
-        return "There is no Bayes factor, since the declared density is not the whole prior."
-    lower, upper = map(support, sides["log_bayes_factor"])
-    return f"The lowest comes from a prior with {lower}; the highest, {upper}."
+def changed_prior(binned: BinnedPosterior, mass: Floats) -> dict[str, Floats]:
+    """A prior with these (..., cell) masses, as the nominal one times a constant on each cell."""
+    ratio = mass / binned.partition.mass
+    return {"density_ratio": ratio, "changed_density": ratio * binned.partition.density}

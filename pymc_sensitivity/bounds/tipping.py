@@ -1,29 +1,43 @@
 """The smallest change of a prior that carries a quantity across a threshold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.bounds import result as rows
+from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import (
     Contaminants,
     Extreme,
     distance_of_shift,
     nearest_reaching,
 )
-from pymc_sensitivity.bounds.response import Response, estimate, sampling_error
-from pymc_sensitivity.bounds.responses import Finding, Survey, named
-from pymc_sensitivity.bounds.tail_checks import level_is_out_of_reach
+from pymc_sensitivity.bounds.half_samples import estimate, sampling_error
+from pymc_sensitivity.bounds.integrands import Integrands
+from pymc_sensitivity.bounds.pairs import Pairs, named
+from pymc_sensitivity.bounds.result import (
+    NO_ESTIMATE,
+    Answer,
+    Layout,
+    answer_pairs,
+    between,
+    changed_prior,
+    log_bayes_factor,
+)
+from pymc_sensitivity.bounds.search import Solution
+from pymc_sensitivity.bounds.statements import figure, subject, support
+from pymc_sensitivity.bounds.tail_checks import SIGNIFICANT_ERRORS, level_is_out_of_reach
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
+from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.doubts import joined
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.monte_carlo import Estimate
 
 Change = Literal["chi-square", "contamination", "unimodal"]
 
@@ -31,18 +45,21 @@ _UNCHECKED = "one may lie in a tail that could not be followed, or within Monte 
 _BARELY = "the threshold is barely within reach, so Monte Carlo error could decide whether it is"
 _ON_THRESHOLD = "the nominal value is itself within Monte Carlo error of the threshold"
 _OPEN = "the change rests on a tail that could not be followed, where a smaller one may lie"
-_EVERY: rows.Layout = {
+_EVERY: Layout = {
     "outcome": ((), "unknown"),
-    "reason": ((), ""),
-    **rows.with_errors(["log_bayes_factor"], ()),
+    "log_bayes_factor": ((), NO_ESTIMATE),
     "conditional_mean": (("point",), np.nan),
 }
-_CHI_SQUARE: rows.Layout = {
-    **rows.with_errors(("distance", "equivalent_shift"), ()),
-    "density_ratio": (("point",), np.nan),
-    "changed_density": (("point",), np.nan),
+_CHI_SQUARE: Layout = {
+    **dict.fromkeys(("distance", "equivalent_shift"), ((), NO_ESTIMATE)),
+    **dict.fromkeys(("density_ratio", "changed_density"), (("point",), np.nan)),
+    **_EVERY,
 }
-_MIXTURE: rows.Layout = {**rows.with_errors(("epsilon", "contaminant"), ()), "mode": ((), np.nan)}
+_MIXTURE: Layout = {
+    **dict.fromkeys(("epsilon", "contaminant"), ((), NO_ESTIMATE)),
+    "mode": ((), np.nan),
+    **_EVERY,
+}
 
 
 def tipping_point(
@@ -105,7 +122,7 @@ def tipping_point(
         only = list(threshold)
         variables = dict.fromkeys(str(name).partition("[")[0] for name in only)
         var_names = [name for name in variables if name not in own] or None
-    survey = Survey(
+    pairs = Pairs.choose(
         idata,
         model,
         prior_var_names,
@@ -117,28 +134,23 @@ def tipping_point(
         coords=coords,
         quantities=quantities,
     )
+    thresholds = _thresholds(pairs.quantities, threshold)
+    # A quantile is past a threshold just when the probability above the threshold is.
+    exceeded = None if probability is None else thresholds
     # The gap to a threshold may be small beside the error of the draws' own mean.
-    survey.from_draws = False
-    thresholds = _thresholds(survey, threshold)
-    with np.errstate(all="ignore"):
-        values = survey.quantities.values
-        nominal = survey.mean if probability is None else np.quantile(values, probability, axis=0)
-    if probability is not None:
-        # A quantile is past a threshold just when the probability above the threshold is.
-        survey.track(lambda values: np.where(np.isnan(values), np.nan, values > thresholds), True)
-    levels = thresholds if probability is None else np.full(len(thresholds), 1 - probability)
-    search = _Search(survey, change, probability, nominal, thresholds, levels)
-    found = rows.result(
-        Kind.TIPPING_POINT,
-        survey,
-        survey.findings(search.solve, "Tipping points", progressbar),
-        search.describe,
-        {**_EVERY, **(_CHI_SQUARE if change == "chi-square" else _MIXTURE)},
-        statistic=statistic,
-        change=change,
-    )
+    integrands = Integrands.of(pairs.quantities, pairs.fit.n_chains, exceeded, from_draws=False)
+    if probability is None:
+        nominal, levels = integrands.mean, thresholds
+    else:
+        with np.errstate(all="ignore"):
+            nominal = np.quantile(pairs.quantities.values, probability, axis=0)
+        levels = np.full(len(thresholds), 1 - probability)
+    question = _Tipping(pairs, integrands, change, probability, nominal, thresholds, levels)
+    layout = _CHI_SQUARE if change == "chi-square" else _MIXTURE
+    settings = {"statistic": statistic, "change": change}
+    result = answer_pairs(Kind.TIPPING_POINT, question, layout, progressbar, **settings)
     along = {"nominal": nominal, "threshold": thresholds, "level": levels}
-    return found.assign({name: ("quantity", values) for name, values in along.items()})
+    return result.assign({name: ("quantity", values) for name, values in along.items()})
 
 
 def _probability(statistic: Statistic) -> float | None:
@@ -155,16 +167,16 @@ def _probability(statistic: Statistic) -> float | None:
     return None if read == "mean" else float(read)
 
 
-def _thresholds(survey: Survey, threshold: float | Mapping[str, float]) -> Floats:
-    elements, given = survey.quantities.elements, []
+def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float]) -> Floats:
+    given = []
     if isinstance(threshold, Mapping):
-        named(survey.quantities, list(threshold))
-    for element, kind in zip(elements, survey.quantities.kinds, strict=True):
+        named(quantities, list(threshold))
+    for element, kind in zip(quantities.elements, quantities.kinds, strict=True):
         own: Any = threshold
         if isinstance(threshold, Mapping):
             own = threshold.get(element.label, threshold.get(element.variable))
         limits = (0, 1) if kind == "probability" else (-np.inf, np.inf)
-        given.append(rows.between(f"The threshold of {element.label!r}", own, *limits))
+        given.append(between(f"The threshold of {element.label!r}", own, *limits))
     return np.array(given)
 
 
@@ -173,101 +185,98 @@ def _error(mcse: float) -> str:
 
 
 @dataclass(frozen=True)
-class _Search:
-    """For each quantity, the level that the mean of what the survey tracks must reach."""
+class _Tipping:
+    """For each quantity, the level that the mean of its integrand must reach."""
 
-    survey: Survey
+    pairs: Pairs
+    integrands: Integrands
     change: Change
     probability: float | None
     nominal: Floats
     thresholds: Floats
     levels: Floats
 
-    def _upwards(self, response: Response, at: int) -> tuple[Response, float, int]:
-        """The response and the level, mirrored so that the level is above."""
-        level = (self.levels[at] - self.survey.mean[at]) / self.survey.unit[at]
-        sign = 1 if level >= response.nominal[0] else -1
-        return response.mirrored(sign), sign * level, sign
+    def _upwards(self, binned: BinnedPosterior, at: int) -> tuple[BinnedPosterior, float, int]:
+        """The binned and the level, mirrored so that the level is above."""
+        level = (self.levels[at] - self.integrands.mean[at]) / self.integrands.unit[at]
+        sign = 1 if level >= binned.nominal[0] else -1
+        return binned.mirrored(sign), sign * level, sign
 
-    def solve(self, response: Response, at: int) -> list[Extreme]:
-        response, level, _ = self._upwards(response, at)
+    def solve(self, binned: BinnedPosterior, at: int) -> list[Extreme]:
+        binned, level, _ = self._upwards(binned, at)
         if self.change == "chi-square":
-            return [nearest_reaching(response, level)]
-        return [Contaminants.of(response, self.change == "unimodal").least_reaching(level)]
+            return [nearest_reaching(binned, level)]
+        return [Contaminants.of(binned, self.change == "unimodal").least_reaching(level)]
 
-    def describe(self, finding: Finding, response: Response, at: int, prior: str) -> rows.Row:
-        survey, [extreme] = self.survey, finding.extremes
-        curve = survey.mean[at] + survey.unit[at] * response.conditional[0]
-        response, level, sign = self._upwards(response, at)
-        crossing = self._crossing(at, sign)
-        if np.isfinite(extreme.figure[0]):
-            row, size = self._size(response, extreme)
-            row |= rows.evidence(finding, extreme) | {"outcome": "tips"}
-            close = level - response.nominal[0] < 2 * sampling_error(response.nominal) or level < 0
-            doubts = [
-                _ON_THRESHOLD * bool(close),
-                _BARELY * (not np.isfinite(extreme.figure).all()),
-                _OPEN * extreme.is_open,
-            ]
-            statement = (
-                f"The smallest change to the prior of {prior} that takes {crossing} {size} "
-                f"({rows.support(row['log_bayes_factor'])})."
-            )
-        else:
-            row, statement = self._not_found(response, level, prior, crossing)
-            doubts = [_UNCHECKED * (not row)]
-        return row | {
-            "conditional_mean": np.where(response.trusted, curve, np.nan),
-            "reason": joined(*finding.doubts, *doubts),
-            "statement": statement,
-        }
+    def answer(self, solution: Solution, binned: BinnedPosterior, at: int, prior: str) -> Answer:
+        curve = self.integrands.mean[at] + self.integrands.unit[at] * binned.conditional[0]
+        shared = {"conditional_mean": np.where(binned.trusted, curve, np.nan)}
+        binned, level, sign = self._upwards(binned, at)
+        [extreme], crossing = solution.extremes, self._crossing(at, sign)
+        if not np.isfinite(extreme.figure[0]):
+            answer = self._not_found(binned, level, prior, crossing)
+            return replace(answer, variables=answer.variables | shared)
+
+        sizes, size = self._size(binned, extreme)
+        evidence, nominal = log_bayes_factor(solution, extreme), binned.nominal
+        close = level - nominal[0] < SIGNIFICANT_ERRORS * sampling_error(nominal) or level < 0
+        doubts = [
+            Doubt.where(close, Cause.RESOLUTION, _ON_THRESHOLD),
+            Doubt.where(not np.isfinite(extreme.figure).all(), Cause.RESOLUTION, _BARELY),
+            Doubt.where(extreme.is_open, Cause.UNREACHED, _OPEN),
+        ]
+        statement = (
+            f"The smallest change to the prior of {prior} that takes {crossing} {size} "
+            f"({support(evidence.value)})."
+        )
+        variables = {"outcome": "tips", "log_bayes_factor": evidence, **sizes, **shared}
+        return Answer(variables, statement, [doubts])
 
     def _crossing(self, at: int, sign: int) -> str:
         """Such as "the mean of x from 0.3 to below 0"."""
-        survey, subject = self.survey, rows.subject(self.survey, at)
+        quantities = self.pairs.quantities
+        what = subject(quantities, at)
         if self.probability is not None:
-            label = survey.quantities.elements[at].label
-            subject = f"the {100 * self.probability:g}% quantile of {label}"
-        now = rows.figure(self.nominal[at], survey.setting.targets.sd[at])
-        return f"{subject} from {now} to {'above' if sign > 0 else 'below'} {self.thresholds[at]:g}"
+            what = f"the {100 * self.probability:g}% quantile of {quantities.elements[at].label}"
+        now = figure(self.nominal[at], self.pairs.setting.targets.sd[at])
+        return f"{what} from {now} to {'above' if sign > 0 else 'below'} {self.thresholds[at]:g}"
 
-    def _size(self, response: Response, extreme: Extreme) -> tuple[rows.Row, str]:
-        value, mcse = estimate(extreme.figure)
-        if not np.isfinite(mcse):
-            value, mcse = extreme.figure[0], np.nan
-        value = max(value, 0)
+    def _size(self, binned: BinnedPosterior, extreme: Extreme) -> tuple[dict[str, Any], str]:
+        """The variables that describe the tipping prior, and the same in words."""
+        size = estimate(extreme.figure)
+        if not np.isfinite(size.mcse):
+            size = Estimate(extreme.figure[0], np.nan)
+        value, mcse = max(size.value, 0), size.mcse
         if self.change == "chi-square":
             low, distance, high = distance_of_shift(np.array([value - mcse, value, value + mcse]))
-            row = {
-                "distance": distance,
-                "distance_mcse": (high - np.sign(value - mcse) * low) / 2,
-                "equivalent_shift": value,
-                "equivalent_shift_mcse": mcse,
+            error = (high - np.sign(value - mcse) * low) / 2
+            variables: dict[str, Any] = {
+                "distance": Estimate(distance, error),
+                "equivalent_shift": Estimate(value, mcse),
+                **changed_prior(binned, extreme.mass),
             }
-            size = f"{distance:.3g}{_error(row['distance_mcse'])}"
-            words = f"has a distance of {size}, like moving a normal prior by {value:.2g} sd"
-            return row | rows.changed_prior(response, extreme), words
-        contaminants = Contaminants.of(response, self.change == "unimodal")
-        row = {"epsilon": min(value, 1), "epsilon_mcse": mcse, "mode": contaminants.mode}
-        row |= rows.contaminant(contaminants, extreme)
-        place = f"at {row['contaminant']:.3g}"
+            familiar = f"like moving a normal prior by {value:.2g} sd"
+            return variables, f"has a distance of {distance:.3g}{_error(error)}, {familiar}"
+        contaminants = Contaminants.of(binned, self.change == "unimodal")
+        epsilon, place, mode = min(value, 1), contaminants.place(extreme), contaminants.mode
+        where = f"at {place.value:.3g}"
         if self.change == "unimodal":
-            place = "evenly from {:.3g} to {:.3g}".format(
-                *sorted([row["mode"], row["contaminant"]])
-            )
-        return row, f"puts {100 * row['epsilon']:.3g}{_error(100 * mcse)}% of it {place}"
+            where = f"evenly from {min(mode, place.value):.3g} to {max(mode, place.value):.3g}"
+        variables = {"epsilon": Estimate(epsilon, mcse), "contaminant": place, "mode": mode}
+        return variables, f"puts {100 * epsilon:.3g}{_error(100 * mcse)}% of it {where}"
 
     def _not_found(
-        self, response: Response, level: float, prior: str, crossing: str
-    ) -> tuple[rows.Row, str]:
-        contaminants = Contaminants.of(response, self.change == "unimodal")
-        none, everywhere = level_is_out_of_reach(response, contaminants.means, level)
+        self, binned: BinnedPosterior, level: float, prior: str, crossing: str
+    ) -> Answer:
+        contaminants = Contaminants.of(binned, self.change == "unimodal")
+        none, everywhere = level_is_out_of_reach(binned, contaminants.means, level)
         kind = "unimodal contamination of the prior" if self.change == "unimodal" else "prior"
         if not none:
-            low, high = response.partition.z[response.trusted][[0, -1]]
+            low, high = binned.partition.z[binned.trusted][[0, -1]]
             where = f"between {low:.3g} and {high:.3g}, where it could be followed,"
-            return {}, f"No {kind} of {prior} {where} was found to take {crossing}."
-        sizes = ("distance", "equivalent_shift", "epsilon")
+            statement = f"No {kind} of {prior} {where} was found to take {crossing}."
+            return Answer({}, statement, [[Doubt(Cause.UNREACHED, _UNCHECKED)]])
+        sizes = dict.fromkeys(("distance", "equivalent_shift", "epsilon"), Estimate(np.inf, np.nan))
         allowed = "" if everywhere else ", short of one that the data rule out"
         statement = f"No {kind} of {prior} takes {crossing}{allowed}."
-        return {"outcome": "none", **dict.fromkeys(sizes, np.inf)}, statement
+        return Answer({"outcome": "none", **sizes}, statement, [[]])

@@ -1,34 +1,40 @@
 """The priors within a chi-square distance that move a quantity most."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.bounds import result as rows
+from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import (
     Extreme,
     derivative_norm,
     equivalent_shift,
     largest_within,
 )
-from pymc_sensitivity.bounds.response import Response
-from pymc_sensitivity.bounds.responses import Finding, Survey
+from pymc_sensitivity.bounds.integrands import Integrands
+from pymc_sensitivity.bounds.mean_range import RANGE_LAYOUT, range_answer
+from pymc_sensitivity.bounds.pairs import Pairs
+from pymc_sensitivity.bounds.result import (
+    NO_ESTIMATE,
+    SIDES,
+    Answer,
+    Layout,
+    answer_pairs,
+    between,
+    changed_prior,
+)
+from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
-from pymc_sensitivity.stats.doubts import joined
-from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
+from pymc_sensitivity.stats.monte_carlo import Estimate
 
-_CUT_SHORT = (
-    "at this distance the prior can be emptied wherever the data point, so the search stopped at a "
-    f"Bayes factor of {LEAST_BAYES_FACTOR:g} (try a smaller distance)"
-)
-_LAYOUT: rows.Layout = {
-    **rows.with_errors(("mean", "shift", "linear_shift", "log_bayes_factor"), ("side",)),
-    "is_lower_bound": (("side",), False),
-    "reason": (("side",), ""),
+_LAYOUT: Layout = {
+    **RANGE_LAYOUT,
+    "linear_shift": (("side",), NO_ESTIMATE),
     "density_ratio": (("side", "point"), np.nan),
     "changed_density": (("side", "point"), np.nan),
 }
@@ -81,8 +87,8 @@ def worst_case(
     >>> result["shift"].sel(prior="tau", quantity="g3").shape
     (2,)
     """
-    distance = rows.between("distance", distance, 1e-6, 1e6)
-    survey = Survey(
+    distance = between("distance", distance, 1e-6, 1e6)
+    pairs = Pairs.choose(
         idata,
         model,
         prior_var_names,
@@ -93,36 +99,26 @@ def worst_case(
         coords=coords,
         quantities=quantities,
     )
-    familiar = float(equivalent_shift(distance))
+    question = _WorstCase(pairs, Integrands.of(pairs.quantities, pairs.fit.n_chains), distance)
+    result = answer_pairs(Kind.WORST_CASE, question, _LAYOUT, progressbar, distance=distance)
+    return result.assign(distance=distance, equivalent_shift=float(equivalent_shift(distance)))
 
-    def solve(response: Response, at: int) -> list[Extreme]:
-        return [largest_within(response.mirrored(sign), distance) for sign in rows.SIDES.values()]
 
-    def describe(finding: Finding, response: Response, at: int, prior: str) -> rows.Row:
-        norm, norm_mcse = np.array(derivative_norm(response)) * distance * survey.unit[at]
-        sides = rows.by_side(
-            [
-                rows.moved_mean(survey, at, sign, extreme)
-                | rows.evidence(finding, extreme)
-                | rows.changed_prior(response, extreme)
-                | {
-                    "linear_shift": sign * norm,
-                    "linear_shift_mcse": norm_mcse,
-                    "reason": joined(
-                        *finding.doubts,
-                        _CUT_SHORT if extreme.is_cut_short else rows.OPEN * extreme.is_open,
-                    ),
-                }
-                for sign, extreme in zip(rows.SIDES.values(), finding.extremes, strict=True)
-            ]
+@dataclass(frozen=True)
+class _WorstCase:
+    pairs: Pairs
+    integrands: Integrands
+    distance: float
+
+    def solve(self, binned: BinnedPosterior, at: int) -> list[Extreme]:
+        return [largest_within(binned.mirrored(sign), self.distance) for sign in SIDES.values()]
+
+    def answer(self, solution: Solution, binned: BinnedPosterior, at: int, prior: str) -> Answer:
+        norm, scale = derivative_norm(binned), self.distance * self.integrands.unit[at]
+        linear = Estimate(np.array([*SIDES.values()]) * scale * norm.value, scale * norm.mcse)
+        priors = changed_prior(binned, np.array([extreme.mass for extreme in solution.extremes]))
+        opening = (
+            f"Over priors of {prior} within a distance of {self.distance:.3g} (like moving a "
+            f"normal prior by {equivalent_shift(self.distance):.2g} sd)"
         )
-        statement = (
-            f"Over priors of {prior} within a distance of {distance:.3g} (like moving a normal "
-            f"prior by {familiar:.2g} sd), {rows.span(survey, at, sides)}. "
-            f"{rows.support_of_ends(sides)}"
-        )
-        return sides | {"statement": statement}
-
-    findings = survey.findings(solve, "Worst cases", progressbar)
-    found = rows.result(Kind.WORST_CASE, survey, findings, describe, _LAYOUT, distance=distance)
-    return found.assign(distance=distance, equivalent_shift=familiar)
+        return range_answer(self, solution, at, opening, {"linear_shift": linear, **priors})

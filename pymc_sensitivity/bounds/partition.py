@@ -1,13 +1,7 @@
-"""How a posterior mean responds to any finite change of one prior.
-
-The prior is cut into cells. If a new prior is the old one times w on each cell, the posterior mean
-becomes Σ w · moment / Σ w · posterior, and Σ w · posterior is the Bayes factor. That is exact for
-changes of any size.
-"""
+"""Cells that cover a prior's whole support, and sums of the posterior over them."""
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri_exp
@@ -20,19 +14,14 @@ from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.thresholds import TRUSTED_CELL_ERROR
 
-#: A quantity this many posterior sds away has overflowed, or is undefined there.
-ABSURD = 1e12
-_HALF_SAMPLES = 64
-_FEWEST_EVENTS = 20
-_FREQUENT = 25
-_TINY = 1e-290
-# The rows of a response: the estimate, two with its cells merged in pairs, then the half samples.
-_MERGED, _HALVES = slice(1, 3), slice(3, None)
+#: A discrete value has a cell of its own if it is drawn often enough for that cell to be trusted,
+#: and no more than so many values are drawn.
+_FREQUENT, _MOST_VALUES = round(TRUSTED_CELL_ERROR**-2), 40
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Cells that cover a prior's whole support."""
+    """The cells of one prior, in increasing order."""
 
     #: As normal scores, and in the prior's own units, where a discrete prior's are half-integers.
     edges: Floats
@@ -62,7 +51,7 @@ class Partition:
     def of_values(cls, z: Floats, marginal: Marginal) -> Self:
         """A cell for each value that is often drawn, and shared ones for the rest."""
         values, counts = np.unique(z, return_counts=True)
-        own = values[counts >= _FREQUENT] if len(values) <= 40 else values[:0]
+        own = values[counts >= _FREQUENT] if len(values) <= _MOST_VALUES else values[:0]
         shared = np.quantile(z, np.r_[0, ndtr(np.linspace(-2.4, 2.4, 21)), 1], method="nearest")
         cuts = np.unique(np.r_[values[0] - 1, own - 1, own, shared])
         below, above = (tail[:, 0] for tail in marginal.log_tails(cuts[:, None]))
@@ -118,6 +107,11 @@ class Partition:
         return self.marginal.value(self.scores[:, None])[:, 0]
 
     @property
+    def density(self) -> Floats:
+        """The prior's density at `z`."""
+        return np.asarray(np.exp(self.marginal.logpdf(self.z[:, None]))[:, 0])
+
+    @property
     def divisible(self) -> Bools:
         """Which cells hold more than one value."""
         return (np.diff(self.z_edges) > 1) | (not self.marginal.discrete)
@@ -146,118 +140,3 @@ class Partition:
         spreader = Spreader(stretched, window, len(self) * points_a_cell)
         grid = [(window, len(self))]
         return np.stack([spreader.sums(rows, grid)[0][0] / len(rows) for rows in batch_rows])
-
-
-class Estimate(NamedTuple):
-    value: float
-    mcse: float
-
-
-@dataclass(frozen=True)
-class Response:
-    """One prior and one quantity, which is in posterior sds from its mean.
-
-    Arrays are (row, cell). Row 0 is the estimate, and the others are variants of it. Whatever is
-    computed from all the rows alike gets its error from `estimate`.
-    """
-
-    partition: Partition
-    posterior: Floats
-    moment: Floats
-    trusted: Bools
-    estimator: str
-
-    @classmethod
-    def of(
-        cls,
-        partition: Partition,
-        posterior: Floats,
-        moment: Floats,
-        estimator: str,
-    ) -> Self:
-        """From (batch, cell) sums."""
-        mean = posterior.mean(axis=0)
-        error = (posterior / mean).std(axis=0, ddof=1) / np.sqrt(len(posterior))
-        trusted = (mean > _TINY) & (error < TRUSTED_CELL_ERROR)
-        absurd = np.abs(moment.mean(axis=0)) > ABSURD * mean
-        stretch = np.cumsum(absurd)
-        trusted &= ~absurd & (stretch == stretch[np.argmax(mean * ~absurd)])
-        if not partition.marginal.discrete:
-            trusted[[0, -1]] = False
-        moment = _variants(np.where(absurd, 0, moment), partition)
-        return cls(partition, _variants(posterior, partition), moment, trusted, estimator)
-
-    def anchored(self, column: Floats, batches: Batches, binary: bool, always: bool) -> Self:
-        """Make the unchanged mean that of the draws: always, or if that is the more precise."""
-        means = batches.sums(column) / batches.sizes
-        wanted = np.r_[[column.mean()] * 3, _half_samples(len(means)) @ means][:, None]
-        found = self.moment.sum(axis=1, keepdims=True) / self.posterior.sum(axis=1, keepdims=True)
-        if not always and sampling_error(found) < sampling_error(wanted):
-            return self
-        if not binary:
-            return replace(self, moment=self.moment + self.posterior * (wanted - found))
-        # An event's two outcomes are rescaled, so that no probability leaves [0, 1].
-        if min(column.sum(), len(column) - column.sum()) < _FEWEST_EVENTS:
-            return self
-        happens = self.moment * (wanted / np.maximum(found, _TINY))
-        fails = np.maximum(self.posterior - self.moment, 0)
-        fails *= (1 - wanted) / np.maximum(1 - found, _TINY)
-        return replace(self, posterior=happens + fails, moment=happens)
-
-    def in_sds(self, mean: float, sd: float) -> Self:
-        return replace(self, moment=(self.moment - mean * self.posterior) / sd)
-
-    def mirrored(self, sign: int) -> Self:
-        """The response of the quantity's negative if `sign` is, so that solvers only maximise."""
-        return replace(self, moment=sign * self.moment)
-
-    @property
-    def nominal(self) -> Floats:
-        return np.asarray(self.moment.sum(axis=1))
-
-    @property
-    def ratio(self) -> Floats:
-        """Posterior over prior density: the Bayes factor of a prior that lies in one cell."""
-        return self.posterior / self.partition.mass
-
-    @property
-    def conditional(self) -> Floats:
-        """The quantity's posterior mean given each cell."""
-        return np.asarray(self.moment / np.maximum(self.posterior, _TINY))
-
-
-def estimate(rows: Floats, *, optimised: bool = True) -> Estimate:
-    """A figure and its error, from its value on each row of a response.
-
-    An optimum over a noisy curve is too good. The half samples stand to the estimate as it stands
-    to the truth, so their mean excess is taken off, and counted as error too.
-    """
-    excess = float(rows[_HALVES].mean() - rows[0]) if optimised else 0.0
-    error = np.sqrt(sampling_error(rows) ** 2 + excess**2 + resolution_error(rows) ** 2)
-    return Estimate(float(rows[0]) - excess, float(error))
-
-
-def sampling_error(rows: Floats) -> Any:
-    return rows[_HALVES].std(axis=0)
-
-
-def resolution_error(rows: Floats) -> float:
-    """What the width of the cells may cost."""
-    return float(np.abs(rows[_MERGED] - rows[0]).max() / 2)
-
-
-@cache
-def _half_samples(n_batches: int) -> Floats:
-    """(half sample, batch) weights. A half varies about the whole as that about the truth."""
-    ranks = np.random.default_rng(0).random((_HALF_SAMPLES // 2, n_batches)).argsort(axis=1)
-    chosen = np.vstack([ranks < n_batches // 2, ranks >= n_batches // 2])
-    return np.asarray(chosen / chosen.sum(axis=1, keepdims=True))
-
-
-def _variants(sums: Floats, partition: Partition) -> Floats:
-    mean, mass, cells = sums.mean(axis=0), partition.mass, np.arange(len(partition))
-    merged = []
-    for offset in (0, 1):
-        pairs = np.where(partition.divisible, (cells + offset) // 2, len(cells) + cells)
-        merged.append(mass / np.bincount(pairs, mass)[pairs] * np.bincount(pairs, mean)[pairs])
-    return np.vstack([mean, *merged, _half_samples(len(sums)) @ sums])

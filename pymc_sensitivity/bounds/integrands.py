@@ -1,0 +1,55 @@
+"""The functions of the draws whose posterior means are bounded, one for each quantity."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pymc_sensitivity.bounds.binned_posterior import ABSURD
+from pymc_sensitivity.influence.estimators.expansion import with_constant
+from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.doubts import Doubt
+from pymc_sensitivity.stats.usable import quantity_doubts, varies
+
+
+@dataclass(frozen=True)
+class Integrands:
+    """The quantities themselves or, given thresholds, the events that they exceed them."""
+
+    thresholds: Floats | None
+    #: (draw, quantity)
+    values: Floats
+    binary: Bools
+    mean: Floats
+    #: The sd, in which shifts are worked out. An event that never varies still has a unit.
+    unit: Floats
+    doubts: tuple[Doubt, ...]
+    #: Whether changes start from the draws' own mean, which the user has seen, even where the
+    #: conditional estimator knows that mean better.
+    from_draws: bool
+
+    @classmethod
+    def of(
+        cls,
+        quantities: Quantities,
+        n_chains: int,
+        thresholds: Floats | None = None,
+        from_draws: bool = True,
+    ) -> Self:
+        values = _integrands(quantities.values, thresholds)
+        binary = (np.array(quantities.kinds) == "probability") | (thresholds is not None)
+        with np.errstate(all="ignore"):
+            doubts = quantities.doubts if thresholds is None else quantity_doubts(values, n_chains)
+            unit = np.where(varies(values), values.std(axis=0), 1 / np.sqrt(len(values)))
+            return cls(thresholds, values, binary, values.mean(axis=0), unit, doubts, from_draws)
+
+    def columns(self, quantity_values: Floats) -> Floats:
+        """A constant, then each integrand in sds from its mean. Events stay 0 or 1."""
+        values = _integrands(quantity_values, self.thresholds)
+        standard = np.where(self.binary, values, (values - self.mean) / self.unit)
+        return with_constant(np.clip(np.nan_to_num(standard, nan=ABSURD**2), -1e30, 1e30))
+
+
+def _integrands(values: Floats, thresholds: Floats | None) -> Floats:
+    return values if thresholds is None else np.where(np.isnan(values), np.nan, values > thresholds)

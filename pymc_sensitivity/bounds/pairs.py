@@ -1,0 +1,145 @@
+"""The priors and quantities of one call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, get_args
+
+import numpy as np
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.influence.compute import Method, evaluates_density
+from pymc_sensitivity.influence.density import Density
+from pymc_sensitivity.influence.plan import Plan, plan_rows
+from pymc_sensitivity.influence.setting import Setting, finite_scores
+from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.priors.blocks import PriorBlock
+from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
+from pymc_sensitivity.model.quantities import MOST_PAIRS as DEFAULT_ROOM
+from pymc_sensitivity.model.quantities import Quantities, select_quantities
+from pymc_sensitivity.results.selection import Coords, Names, match_names
+from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.chains import why_unmixed
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.marginals.base import Marginal
+
+MOST_PRIORS, MOST_PAIRS = 500, 10_000
+#: With no quantities named, large variables are left out to stay near this many pairs.
+DEFAULT_PAIRS = 400
+POOLED = (
+    "its elements changed all together have no exact bound; use what_if for a named family, or "
+    "name elements in prior_var_names"
+)
+
+
+@dataclass(frozen=True)
+class PriorDraws:
+    """The prior of one element, and that element's posterior draws."""
+
+    block: PriorBlock
+    element: int
+    marginal: Marginal
+    #: In the prior's own units, and as its normal scores.
+    z: Floats
+    scores: Floats
+    doubts: tuple[Doubt, ...]
+
+    @classmethod
+    def of(cls, fit: Fit, block: PriorBlock, element: int) -> Self:
+        chosen = np.array([element])
+        marginal, z = block.elements.marginal.take(chosen), block.elements.draws(fit, chosen)
+        scores = finite_scores(marginal, z)
+        [unmixed] = why_unmixed(scores, fit.n_chains)
+        [piled_up] = binding_bounds(fit, block, chosen, z)
+        doubts = (
+            Doubt(Cause.MIXING, unmixed).worded(after=" for the prior's variable"),
+            Doubt(Cause.SUPPORT, piled_up),
+        )
+        return cls(block, element, marginal, z[:, 0], scores[:, 0], doubts)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each prior that can be changed alone, with each quantity."""
+
+    fit: Fit
+    method: Method
+    plans: list[Plan]
+    not_assessed: dict[str, str]
+    quantities: Quantities
+    setting: Setting
+    density: Density
+
+    @classmethod
+    def choose(
+        cls,
+        idata: Any,
+        model: Any,
+        prior_var_names: Names,
+        prior_coords: Coords,
+        method: Method,
+        only: list[str] | None = None,
+        **selection: Any,
+    ) -> Self:
+        """`selection` chooses quantities, which `only` narrows to some variables or labels."""
+        if method not in get_args(Method):
+            raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
+        fit = bind(idata, model)
+        method = method if evaluates_density(fit, method) else "series"
+        every_plan, not_assessed = plan_rows(fit, prior_var_names, prior_coords, None, 0)
+        plans, refused = _changeable(every_plan, named=prior_var_names is not None)
+        not_assessed |= refused
+        n_priors = sum(len(plan.elements) for plan in plans)
+        if not n_priors:
+            reasons = "; ".join(f"{name}: {why}" for name, why in not_assessed.items())
+            raise SensitivityError(f"None of the chosen priors can be changed ({reasons}).")
+        quantities = select_quantities(
+            fit, n_priors=n_priors * DEFAULT_ROOM // max(DEFAULT_PAIRS, 4 * n_priors), **selection
+        )
+        if only is not None:
+            quantities = quantities.take(named(quantities, only))
+        n_quantities = len(quantities.elements)
+        if n_priors > MOST_PRIORS or n_priors * n_quantities > MOST_PAIRS:
+            raise SensitivityError(
+                f"{n_priors:,} priors by {n_quantities:,} quantities is past the limit of "
+                f"{MOST_PRIORS} priors and {MOST_PAIRS:,} pairs. Choose those that summary ranks "
+                "first, with prior_var_names, prior_coords, var_names and coords."
+            )
+        with np.errstate(all="ignore"):
+            setting = Setting.of(fit, quantities)
+        density = Density(setting, every_plan)
+        return cls(fit, method, plans, not_assessed, quantities, setting, density)
+
+    @property
+    def n_priors(self) -> int:
+        return sum(len(plan.elements) for plan in self.plans)
+
+    def priors(self) -> Iterator[PriorDraws]:
+        for plan in self.plans:
+            for element in plan.elements:
+                yield PriorDraws.of(self.fit, plan.block, int(element))
+
+
+def _changeable(plans: list[Plan], named: bool) -> tuple[list[Plan], dict[str, str]]:
+    """The plans whose elements can be changed one at a time, and why the rest cannot."""
+    kept, refused = [], {}
+    for plan in plans:
+        block, name = plan.block, plan.block.variable
+        if block.replicates:
+            refused[name] = "an implied prior is simulated, so its far tails are unknown"
+        elif block.elements.marginal.has_atoms and not block.elements.marginal.discrete:
+            refused[name] = "its prior mixes atoms with a density; use what_if"
+        else:
+            if plan.pooled_label is not None and (block.random_effect or not len(plan.elements)):
+                refused[name] = POOLED
+            if named or not plan.single_random_effects:
+                kept.append(replace(plan, pooled_label=None))
+    return kept, refused
+
+
+def named(quantities: Quantities, names: list[str]) -> Bools:
+    """Which quantities the keys of a `threshold` name, by their variable or their label."""
+    own = [(element.variable, element.label) for element in quantities.elements]
+    match_names(
+        names, [*dict.fromkeys(name for pair in own for name in pair)], argument="threshold"
+    )
+    return np.isin(own, names).any(axis=1)
