@@ -9,7 +9,7 @@ from pymc_sensitivity.bounds.pairs import Pairs, PriorDraws
 from pymc_sensitivity.bounds.partition import Partition
 from pymc_sensitivity.influence.estimators.lattice import Lines, Visit
 from pymc_sensitivity.influence.lines import element_line
-from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 

@@ -11,14 +11,14 @@ from pymc_sensitivity.influence.compute import Method, evaluates_density
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.plan import Plan, plan_rows
 from pymc_sensitivity.influence.setting import Setting, finite_scores
-from pymc_sensitivity.model.fit.fit import Fit, bind
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.model.quantities import MOST_PAIRS as DEFAULT_ROOM
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.selection import Coords, Names, match_names
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.chains import why_unmixed
+from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
 
@@ -48,10 +48,9 @@ class PriorDraws:
         chosen = np.array([element])
         marginal, z = block.elements.marginal.take(chosen), block.elements.draws(fit, chosen)
         scores = finite_scores(marginal, z)
-        [unmixed] = why_unmixed(scores, fit.n_chains)
         [piled_up] = binding_bounds(fit, block, chosen, z)
         doubts = (
-            Doubt(Cause.MIXING, unmixed).worded(after=" for the prior's variable"),
+            mixing_doubt(scores, fit.n_chains).at(0).worded(after=" for the prior's variable"),
             Doubt(Cause.SUPPORT, piled_up),
         )
         return cls(block, element, marginal, z[:, 0], scores[:, 0], doubts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.results.numbers import to_precision
 from pymc_sensitivity.stats.thresholds import STRONG_BAYES_FACTOR
 
 
@@ -13,18 +14,12 @@ def subject(quantities: Quantities, at: int) -> str:
     return f"the {kind} of {quantities.elements[at].label}"
 
 
-def figure(value: float, sd: float) -> str:
-    """A number with enough digits to show a hundredth of `sd`."""
-    digits = np.ceil(np.log10(max(abs(value) / sd, 1))) + 2 if sd > 0 else 3
-    return f"{value:.{int(np.clip(digits, 3, 12))}g}"
-
-
 def span(now: float, ends: Sequence[float], is_open: Sequence[bool], sd: float) -> str:
     """Such as "now 2.5, ranges from 2.1 to at least 4"."""
-    lower, upper = (figure(end, sd) for end in ends)
+    lower, upper = (to_precision(end, sd) for end in ends)
     lower = f"at most {lower}" if is_open[0] else lower
     upper = f"at least {upper}" if is_open[1] else upper
-    return f"now {figure(now, sd)}, ranges from {lower} to {upper}"
+    return f"now {to_precision(now, sd)}, ranges from {lower} to {upper}"
 
 
 def support(log_bayes_factor: float) -> str:

@@ -27,13 +27,14 @@ from pymc_sensitivity.bounds.result import (
     log_bayes_factor,
 )
 from pymc_sensitivity.bounds.search import Solution
-from pymc_sensitivity.bounds.statements import figure, subject, support
+from pymc_sensitivity.bounds.statements import subject, support
 from pymc_sensitivity.bounds.tail_checks import SIGNIFICANT_ERRORS, level_is_out_of_reach
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.builder import Kind
+from pymc_sensitivity.results.numbers import plus_minus, to_precision
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
@@ -180,10 +181,6 @@ def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float]) 
     return np.array(given)
 
 
-def _error(mcse: float) -> str:
-    return f" ± {float(f'{mcse:.1g}'):g}" if np.isfinite(mcse) else ""
-
-
 @dataclass(frozen=True)
 class _Tipping:
     """For each quantity, the level that the mean of its integrand must reach."""
@@ -238,7 +235,7 @@ class _Tipping:
         what = subject(quantities, at)
         if self.probability is not None:
             what = f"the {100 * self.probability:g}% quantile of {quantities.elements[at].label}"
-        now = figure(self.nominal[at], self.pairs.setting.targets.sd[at])
+        now = to_precision(self.nominal[at], self.pairs.setting.targets.sd[at])
         return f"{what} from {now} to {'above' if sign > 0 else 'below'} {self.thresholds[at]:g}"
 
     def _size(self, binned: BinnedPosterior, extreme: Extreme) -> tuple[dict[str, Any], str]:
@@ -256,14 +253,14 @@ class _Tipping:
                 **changed_prior(binned, extreme.mass),
             }
             familiar = f"like moving a normal prior by {value:.2g} sd"
-            return variables, f"has a distance of {distance:.3g}{_error(error)}, {familiar}"
+            return variables, f"has a distance of {distance:.3g}{plus_minus(error)}, {familiar}"
         contaminants = Contaminants.of(binned, self.change == "unimodal")
         epsilon, place, mode = min(value, 1), contaminants.place(extreme), contaminants.mode
         where = f"at {place.value:.3g}"
         if self.change == "unimodal":
             where = f"evenly from {min(mode, place.value):.3g} to {max(mode, place.value):.3g}"
         variables = {"epsilon": Estimate(epsilon, mcse), "contaminant": place, "mode": mode}
-        return variables, f"puts {100 * epsilon:.3g}{_error(100 * mcse)}% of it {where}"
+        return variables, f"puts {100 * epsilon:.3g}{plus_minus(100 * mcse)}% of it {where}"
 
     def _not_found(
         self, binned: BinnedPosterior, level: float, prior: str, crossing: str
