@@ -9,6 +9,8 @@ from arviz_plots import PlotCollection
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.stats.arrays import Floats
 
 _COLUMNS = ("density", "mean", "variance")
@@ -83,12 +85,11 @@ def _rows(results: Any) -> dict[str, dict[str, xr.Dataset]]:
         results = {"": results}
     elif isinstance(results, list | tuple):
         results = dict(enumerate(results)) if len(results) != 1 else {"": results[0]}
-    if not isinstance(results, Mapping) or not all(
-        isinstance(result, xr.Dataset) and "true_value" in result for result in results.values()
-    ):
+    if not isinstance(results, Mapping):
         raise SensitivityError("plot_asymptotic takes what asymptotic_influence returns.")
     rows: dict[str, dict[str, xr.Dataset]] = {}
-    for key, result in results.items():
+    for key, given in results.items():
+        result = read_as(given, Kind.ASYMPTOTIC, "true_value")
         moments = "mean {:g}, variance {:g}".format(*result["true_value"].values)
         row, label = key if isinstance(key, tuple) and len(key) == 2 else (moments, key)
         rows.setdefault(str(row), {})[str(label)] = result

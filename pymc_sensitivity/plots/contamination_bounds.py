@@ -6,8 +6,9 @@ from typing import Any
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_sensitivity.plots import changed_priors as shared
 from pymc_sensitivity.plots.canvas import Visuals
+from pymc_sensitivity.plots.prior_and_effect import lay_out, range_title, side_styles
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
@@ -48,19 +49,19 @@ def plot_contamination_bounds(
     """
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     selection |= {"prior_var_names": prior_var_names, "prior_coords": prior_coords}
-    pairs, omitted = shared.chosen_pairs(
-        result, "contamination_bounds", "contaminated_mean", shared.largest_shift, top, **selection
-    )
     pc_kwargs |= {"plot_collection": plot_collection, "backend": backend, "visuals": visuals}
-    canvas = shared.new_canvas(pairs, ("curve", "reference", "bound"), **pc_kwargs)
+    canvas, pairs, omitted = lay_out(
+        result,
+        Kind.CONTAMINATION,
+        ("curve", "reference", "bound"),
+        top,
+        selection,
+        labeller,
+        **pc_kwargs,
+    )
     epsilon, unimodal = result["epsilon"].item(), json.loads(result.attrs["settings"])["unimodal"]
-    for pair in shared.rows_of(canvas, pairs, labeller):
-        ends = [
-            (end, shared.style_of(reliable, shared.COLOURS[side], shared.LEGENDS[side]))
-            for end, side, reliable in zip(
-                pair["contaminant"], pair["side"], pair["reliable"], strict=True
-            )
-        ]
+    for pair in pairs:
+        ends = list(zip(pair["contaminant"], side_styles(pair), strict=True))
         pair.frame(places=[*pair["contaminant"], float(pair["mode"])])
         pair.contaminated(epsilon, ends)
         curve, at = pair["contaminated_mean"], pair["contaminated_at"]
@@ -71,6 +72,6 @@ def plot_contamination_bounds(
             pair.right.points("bound", end, mean, color=style["color"], facecolor=fill, size=6)
         pair.left.label(title=f"prior of {pair.prior}")
         place = "where the contaminant " + ("ends" if unimodal else "lies")
-        pair.right.label(title=shared.range_title(pair), x=place, y="under contamination")
+        pair.right.label(title=range_title(pair), x=place, y="under contamination")
     kind = "unimodal about the same mode" if unimodal else "of any shape; a stem is a point mass"
     return canvas.finish(f"{100 * epsilon:.3g}% contamination, {kind}.{omitted}")

@@ -10,6 +10,8 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
 from pymc_sensitivity.plots.ranking import check_count
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 
 
@@ -47,8 +49,9 @@ def plot_hyperparameters(
     --------
     >>> figure = pms.plot_hyperparameters(pms.hyperparameter_sensitivity(idata, model=model))
     """
-    if not isinstance(result, xr.Dataset) or "hyperparameter" not in result.dims:
-        raise SensitivityError("Pass the Dataset that hyperparameter_sensitivity returns.")
+    result = read_as(result, Kind.HYPERPARAMETERS, "shift_sds", "value", "step", "reliable")
+    if "hyperparameter" not in result.dims:
+        raise SensitivityError("Select with a list, as in sel(hyperparameter=[...]).")
     check_count("top", top)
     check_count("max_quantities", max_quantities)
     whole = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
@@ -100,7 +103,7 @@ def _draw_ranking(panel: Panel, column: xr.Dataset, labels: list[str], count: in
     panel.vline("zero", 0)
     # A floor, so that shifts too small to matter look small.
     reach = 1.1 * max(np.nan_to_num(np.abs(shift) + 2 * error, posinf=0).max(), 0.1)
-    texts = [labels[at] + " (n/a)" * bool(size[at] < 0) for at in order]
+    texts = [f"{labels[at]} (n/a)" if size[at] < 0 else labels[at] for at in order]
     panel.ticks("y", y, texts)
     panel.limits("x", -reach, reach)
     panel.limits("y", -0.7, len(order) - 0.3)

@@ -10,9 +10,11 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import DOUBTED, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import shortened
 from pymc_sensitivity.plots.ranking import check_count
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import FilterVars, Names, match_names
 
-_COLUMNS = {"variable", "level", "total_variation", "total_variation_mcse", "perturbed", "reliable"}
+_COLUMNS = ("variable", "level", "total_variation", "total_variation_mcse", "perturbed", "reliable")
 # Beyond this many elements in a row, error bars would hide the points.
 _MOST_ERROR_BARS = 12
 
@@ -51,7 +53,8 @@ def plot_levels(
     >>> table = pms.compare_levels(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)
     >>> figure = pms.plot_levels(table)
     """
-    if not isinstance(table, pd.DataFrame) or not set(table.columns) >= _COLUMNS or table.empty:
+    table = read_as(table, Kind.LEVELS, *_COLUMNS)
+    if not isinstance(table, pd.DataFrame) or table.empty:
         raise SensitivityError("plot_levels takes the table that compare_levels returns.")
     check_count("top", top)
     names = match_names(var_names, list(table["variable"].unique()), filter_vars)
@@ -79,7 +82,7 @@ def plot_levels(
         if texts[height + 1 : height + 2] != [text]:
             panel.text("level", right, height + 0.2, text, align="right", color="B2")
             panel.hline("divider", height + 0.5)
-    labels = [shortened(str(name)) + f" ({len(e):,})" * (len(e) > 1) for name, e in rows]
+    labels = [_row_label(str(name), len(elements)) for name, elements in rows]
     panel.ticks("y", range(len(rows)), labels)
     panel.limits("x", -0.02 * right, right)
     panel.limits("y", -0.5, len(rows) - 0.49)
@@ -89,6 +92,10 @@ def plot_levels(
     if len(rows) < len(names):
         parts.append(f"showing {len(rows)} of {len(names):,} variables")
     return canvas.finish("; ".join(parts))
+
+
+def _row_label(name: str, count: int) -> str:
+    return f"{shortened(name)} ({count:,})" if count > 1 else shortened(name)
 
 
 def _draw_variable(panel: Panel, height: int, elements: pd.DataFrame) -> None:

@@ -131,7 +131,7 @@ def _distances(
     for panel, own in panels:
         y, error, reliable = (own[n].values for n in (statistic, f"{statistic}_mcse", "reliable"))
         size = 5 if count <= _MOST_TICKS else 3 if count <= _MOST_ERROR_BARS else 1.5
-        label = "distance" + " ± 2 MCSE" * (count <= _MOST_ERROR_BARS)
+        label = "distance ± 2 MCSE" if count <= _MOST_ERROR_BARS else "distance"
         for chosen, style in ((reliable, {"color": "C0", "label": label}), (~reliable, DOUBTED)):
             if chosen.any() and count <= _MOST_ERROR_BARS:
                 ends = np.maximum([y - 2 * error, y + 2 * error], 0)[:, chosen]
@@ -233,7 +233,9 @@ def _densities(
     if len(ranked) == 1 and total > 1:
         return canvas.finish(f"All {total:,} observations have this predictive")
     return canvas.finish(
-        f"The {len(labels)} of {total:,} predictions that change most" * (len(labels) < total)
+        f"The {len(labels)} of {total:,} predictions that change most"
+        if len(labels) < total
+        else ""
     )
 
 
@@ -274,7 +276,7 @@ def _draw_influence(panel: Panel, pair: xr.Dataset, discrete: bool) -> None:
     prior, kind = pair["prior"].item(), pair["perturbed"].item()
     panel.label(
         title="" if pair["influence_reliable"].all() else "unreliable in part",
-        x=shortened(prior) + f" ({kind})" * (kind in ("noise", "score")),
+        x=f"{shortened(prior)} ({kind})" if kind in ("noise", "score") else shortened(prior),
         y=shortened(pair["watched"].item()),
     )
 

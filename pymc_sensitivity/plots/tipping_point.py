@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_sensitivity.plots import changed_priors as shared
 from pymc_sensitivity.plots.canvas import Visuals
-from pymc_sensitivity.results.further import ease_of_tipping
+from pymc_sensitivity.plots.prior_and_effect import Changed, Pair, lay_out, style_of
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
@@ -50,13 +50,12 @@ def plot_tipping_point(
     """
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     selection |= {"prior_var_names": prior_var_names, "prior_coords": prior_coords}
-    pairs, omitted = shared.chosen_pairs(
-        result, "tipping_point", "outcome", ease_of_tipping, top, **selection
-    )
     pc_kwargs |= {"plot_collection": plot_collection, "backend": backend, "visuals": visuals}
-    canvas = shared.new_canvas(pairs, ("curve", "threshold"), **pc_kwargs)
+    canvas, pairs, omitted = lay_out(
+        result, Kind.TIPPING_POINT, ("curve", "threshold"), top, selection, labeller, **pc_kwargs
+    )
     of_mean = json.loads(result.attrs["settings"])["statistic"] == "mean"
-    for pair in shared.rows_of(canvas, pairs, labeller):
+    for pair in pairs:
         pair.left.label(title=f"prior of {pair.prior}: {_priors(pair)}")
         given = pair.curve(pair.right, "curve", pair["conditional_mean"], color="B2")
         level = float(pair["level"])
@@ -71,16 +70,16 @@ def plot_tipping_point(
     return canvas.finish(f"The smallest change of each prior that crosses the level.{omitted}")
 
 
-def _priors(pair: shared.Pair) -> str:
+def _priors(pair: Pair) -> str:
     """Draw the left panel, and say what it shows."""
-    style = shared.style_of(pair["reliable"], "C1", "tipping prior")
+    style = style_of(pair["reliable"], "C1", "tipping prior")
     if pair["outcome"] != "tips":
         pair.frame()
         pair.densities(pair.left, pair["prior_density"], [])
         return "none tips" if pair["outcome"] == "none" else "none found, not ruled out"
     if "distance" in pair.data:
         pair.frame([pair["density_ratio"] * pair["posterior_mass"]])
-        changed = shared.Changed(pair["changed_density"], style)
+        changed = Changed(pair["changed_density"], style)
         pair.densities(pair.left, pair["prior_density"], [changed])
         return f"tips at distance {pair['distance'].item():.2g}"
     epsilon, end = float(pair["epsilon"]), float(pair["contaminant"])

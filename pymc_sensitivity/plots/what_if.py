@@ -10,6 +10,8 @@ from arviz_plots import PlotCollection
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, shortened
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.stats.arrays import Floats
 
@@ -47,8 +49,9 @@ def plot_what_if(
     --------
     >>> figure = pms.plot_what_if(pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model))
     """
-    if not isinstance(result, xr.Dataset) or "priors" not in result.attrs:
-        raise SensitivityError("plot_what_if takes the Dataset that what_if returns.")
+    result = read_as(result, Kind.WHAT_IF, "mean", "lower", "upper", "reliable")
+    if "priors" not in result.attrs:
+        raise SensitivityError("Pass the result that what_if returns, with its attributes.")
     result = result.expand_dims([d for d in ("alternative", "quantity") if d not in result.dims])
     if var_names is not None or coords:
         result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)

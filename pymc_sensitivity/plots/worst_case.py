@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_sensitivity.plots import changed_priors as shared
 from pymc_sensitivity.plots.canvas import Visuals
+from pymc_sensitivity.plots.prior_and_effect import Changed, lay_out, range_title, side_styles
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
@@ -48,28 +49,24 @@ def plot_worst_case(
     """
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     selection |= {"prior_var_names": prior_var_names, "prior_coords": prior_coords}
-    pairs, omitted = shared.chosen_pairs(
-        result, "worst_case", "linear_shift", shared.largest_shift, top, **selection
-    )
     pc_kwargs |= {"plot_collection": plot_collection, "backend": backend, "visuals": visuals}
-    canvas = shared.new_canvas(pairs, (), **pc_kwargs)
-    for pair in shared.rows_of(canvas, pairs, labeller):
-        styles = [
-            shared.style_of(reliable, shared.COLOURS[side], shared.LEGENDS[side])
-            for side, reliable in zip(pair["side"], pair["reliable"], strict=True)
-        ]
+    canvas, pairs, omitted = lay_out(
+        result, Kind.WORST_CASE, (), top, selection, labeller, **pc_kwargs
+    )
+    for pair in pairs:
+        styles = side_styles(pair)
         nominal = pair["posterior_mass"]
         moved = pair["density_ratio"] * nominal
         moved /= np.nansum(moved, axis=1, keepdims=True)
         pair.frame(list(moved))
-        priors = list(map(shared.Changed, pair["changed_density"], styles))
+        priors = list(map(Changed, pair["changed_density"], styles))
         pair.densities(pair.left, pair["prior_density"], priors)
         with np.errstate(all="ignore"):
             unit = pair["prior_density"] / pair["prior_mass"]
             nominal, moved = nominal * unit, moved * unit
-        pair.densities(pair.right, nominal, list(map(shared.Changed, moved, styles)))
+        pair.densities(pair.right, nominal, list(map(Changed, moved, styles)))
         pair.left.label(title=f"prior of {pair.prior}")
-        pair.right.label(title=shared.range_title(pair), y="posterior")
+        pair.right.label(title=range_title(pair), y="posterior")
     distance, familiar = result["distance"].item(), result["equivalent_shift"].item()
     return canvas.finish(
         f"Distance {distance:.3g}, like moving a normal prior by {familiar:.2g} sd.{omitted}"

@@ -7,30 +7,18 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.results.numbers import with_error
+from pymc_sensitivity.results.table_writer import Cell, as_html
 from pymc_sensitivity.results.verdict import VERDICTS
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-
-
-class Estimate(NamedTuple):
-    """A number and its Monte Carlo error, in a cell of a table."""
-
-    value: float
-    error: float = math.nan
-
-    def __str__(self) -> str:
-        return with_error(self.value, self.error)
-
-
-class Diagnosis(str):
-    """Text that starts with a verdict, which a table shows in its colour."""
+_CLASSES = {name: f'class="{name.replace(" ", "-")}"' for name in ("number", *VERDICTS)}
 
 
 def document(title: str, parts: Iterable[str]) -> str:
@@ -60,26 +48,28 @@ def table(columns: Mapping[str, Sequence[Any] | np.ndarray], most: int | None = 
     shown = {name: cells for name, cells in shown.items() if any(map(str, cells))}
     if not shown:
         return ""
-    head = "".join(f"<th{_align(cells[0])}>{escape(name)}</th>" for name, cells in shown.items())
-    rows = [f"<tr>{''.join(map(_cell, row))}</tr>" for row in zip(*shown.values(), strict=True)]
-    rest = paragraph(f"Showing {len(rows):,} of {total:,} rows.", "note") * (len(rows) < total)
-    body = "\n".join(rows)
-    return (
-        f'<div class="scroll"><table>\n<thead><tr>{head}</tr></thead>\n'
-        f"<tbody>\n{body}\n</tbody></table></div>{rest}"
-    )
+    cells = [[_cell(value) for value in column] for column in shown.values()]
+    header = [Cell(name, column[0].role) for name, column in zip(shown, cells, strict=True)]
+    rows = list(zip(*cells, strict=True))
+    written = f'<div class="scroll">{as_html([header, *rows], _CLASSES)}</div>'
+    if len(rows) < total:
+        written += paragraph(f"Showing {len(rows):,} of {total:,} rows.", "note")
+    return written
 
 
-def _align(value: Any) -> str:
-    return ' class="number"' if isinstance(value, Estimate | int) else ""
+def _cell(value: Any) -> Cell:
+    if isinstance(value, Cell):
+        return value
+    return Cell(str(value), "number" if isinstance(value, int) else "words")
 
 
-def _cell(value: Any) -> str:
-    text = escape(str(value))
-    if isinstance(value, Diagnosis):
-        for verdict in filter(text.startswith, VERDICTS):
-            text = f'<b class="{verdict.replace(" ", "-")}">{verdict}</b>{text[len(verdict) :]}'
-    return f"<td{_align(value)}>{text}</td>"
+def number(value: float, mcse: float = math.nan) -> Cell:
+    return Cell(with_error(value, mcse), "number")
+
+
+def judgement(code: int, text: str) -> Cell:
+    """Text that starts with the name of this verdict, which is shown in its colour."""
+    return Cell(text.removeprefix(VERDICTS[code]), verdict=VERDICTS[code])
 
 
 def figure(plot: Callable[..., PlotCollection], result: Any, caption: str, **kwargs: Any) -> str:

@@ -9,8 +9,9 @@ import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.plots.ranking import check_count
-from pymc_sensitivity.reporting import extras, sections
+from pymc_sensitivity.reporting import analysis_sections, sections
 from pymc_sensitivity.reporting.markup import document
+from pymc_sensitivity.results.analyses import read_analysis
 from pymc_sensitivity.results.files import PathLike, check_writable, replacing
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
@@ -84,16 +85,16 @@ def report(
 
 
 def _check_same_draws(result: Any, group: xr.Dataset) -> None:
-    call = extras.checked_kind(result).call
-    theirs = result.attrs.get("posterior_fingerprint")
+    kind, data = read_analysis(result)
+    theirs = data.attrs.get("posterior_fingerprint")
     if theirs is not None and not agree(theirs, group.attrs["posterior_fingerprint"]):
-        raise StaleResultError(f"The result of {call} comes from other draws than this trace's.")
+        raise StaleResultError(f"The result of {kind} comes from other draws than this trace's.")
 
 
 def _parts(group: xr.Dataset, further: Sequence[Any], top: int | None) -> Iterator[str]:
     yield from sections.verdicts(group, top)
     yield from sections.pairs(group, top)
     for result in further:
-        yield from extras.section(result, top)
+        yield from analysis_sections.section(result, top)
     yield from sections.omissions(group, top)
     yield from sections.methods(group)

@@ -9,8 +9,9 @@ import xarray as xr
 
 from pymc_sensitivity.plots.influence import plot_influence
 from pymc_sensitivity.plots.norms import plot_norms
-from pymc_sensitivity.reporting.markup import Diagnosis, Estimate, figure, heading, paragraph, table
+from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
 from pymc_sensitivity.results.summary import summary
+from pymc_sensitivity.results.table_writer import Cell
 from pymc_sensitivity.results.verdict import (
     ROBUST,
     SENSITIVE,
@@ -90,17 +91,17 @@ def _perturbation(role: str, perturbed: str, constraint: str) -> str:
     return f"{perturbed}{pooled}" + ("" if constraint == "none" else f", holding {constraint}")
 
 
-def _prior_verdict(codes: np.ndarray, quantities: np.ndarray) -> Diagnosis:
+def _prior_verdict(codes: np.ndarray, quantities: np.ndarray) -> Cell:
     found = np.unique(codes)
     if found.size == 1 and codes.size > 1:
-        return Diagnosis(f"{VERDICTS[found[0]]} for all {codes.size:,} quantities")
+        return judgement(found[0], f"{VERDICTS[found[0]]} for all {codes.size:,} quantities")
     parts = [
         "robust for the rest"
         if code == ROBUST and code == found[-1] != found[0]
         else f"{VERDICTS[code]} for {_named(quantities[codes == code], most=4)}"
         for code in found
     ]
-    return Diagnosis("; ".join(parts))
+    return judgement(found[0], "; ".join(parts)) if parts else Cell("")
 
 
 def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
@@ -115,17 +116,20 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
         "A large norm alone does not: a harmless vague prior has one."
     )
     reliable = group["reliable"].to_pandas()
+    codes = group["reliable"].copy(data=judge(group).code).to_pandas()
     yield table(
         {
             "Prior": rows.index.get_level_values("prior"),
             "Quantity": rows.index.get_level_values("quantity"),
             "Norm": [
-                Estimate(norm, error) if reliable.at[pair] else "unreliable"
+                number(norm, error) if reliable.at[pair] else "unreliable"
                 for pair, norm, error in rows[["norm", "norm_mcse"]].itertuples()
             ],
-            "Shift": list(map(Estimate, rows["shift"], rows["shift_mcse"])),
-            "In posterior sds": list(map(Estimate, rows["shift_sds"].round(2))),
-            "Diagnosis": list(map(Diagnosis, rows["diagnosis"])),
+            "Shift": list(map(number, rows["shift"], rows["shift_mcse"])),
+            "In posterior sds": list(map(number, rows["shift_sds"].round(2))),
+            "Diagnosis": [
+                judgement(codes.at[pair], text) for pair, text in rows["diagnosis"].items()
+            ],
         }
     )
     if len(rows) < group["norm"].size:

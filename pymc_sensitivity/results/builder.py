@@ -2,33 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_sensitivity import __version__
-from pymc_sensitivity.results.schema import FORMAT_VERSION
+from pymc_sensitivity.results.schema import FORMAT_VERSION, Kind
 from pymc_sensitivity.results.trace import fingerprint
 from pymc_sensitivity.stats.doubts import reasons
 from pymc_sensitivity.stats.monte_carlo import Estimate
 
+__all__ = ["Dims", "Kind", "build_result", "stamp"]
+
 Dims = str | tuple[str, ...]
-
-
-class Kind(StrEnum):
-    """The call that made a result, as its attribute `kind` holds it."""
-
-    SENSITIVITY = "compute_sensitivity"
-    PREDICTIVE = "compute_predictive_sensitivity"
-    WHAT_IF = "what_if"
-    LEVELS = "compare_levels"
-    TIPPING_POINT = "tipping_point"
-    WORST_CASE = "worst_case"
-    CONTAMINATION = "contamination_bounds"
-    HYPERPARAMETERS = "hyperparameter_sensitivity"
-    ASYMPTOTIC = "asymptotic_influence"
 
 
 def build_result(

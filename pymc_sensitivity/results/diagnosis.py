@@ -1,6 +1,6 @@
 """Verdicts in plain words."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from pymc_sensitivity.results.verdict import (
     ROBUST,
     SENSITIVE,
     UNTRUSTED,
+    VERDICTS,
     Verdicts,
 )
 from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
@@ -37,6 +38,27 @@ _ROUGH = 0.15
 _NAMES = {"lower": "95% interval's lower end", "upper": "95% interval's upper end"}
 
 
+#: Stands for a verdict in the row of a single random effect.
+JUDGED_BY_FAMILY = f"{VERDICTS[NOT_ASSESSED]} singly"
+
+
+class Diagnosis(NamedTuple):
+    """The two fields that the `diagnosis` column of a summary holds, joined by a colon."""
+
+    #: One of `VERDICTS`, or `JUDGED_BY_FAMILY`.
+    verdict: str
+    grounds: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.grounds}"
+
+    @classmethod
+    def from_column(cls, entry: Any) -> Self:
+        """Only the column survives a user's sorting, filtering and joining of summaries."""
+        verdict, _, grounds = str(entry).partition(": ")
+        return cls(verdict, grounds)
+
+
 class Diagnoses:
     """Writes the diagnosis of any pair in a group."""
 
@@ -46,21 +68,24 @@ class Diagnoses:
             name: variable.values for name, variable in group.variables.items()
         }
 
-    def of(self, prior: int, quantity: int) -> str:
-        """The verdict, a colon and its grounds."""
-        pair = prior, quantity
+    def of(self, prior: int, quantity: int) -> Diagnosis:
+        code = self.verdicts.code[prior, quantity]
+        if code == NOT_ASSESSED and self.stored["role"][prior] == "random effect":
+            family = self.stored["prior_variable"][prior]
+            grounds = f"the row of its family, {family}, carries the verdict"
+            return Diagnosis(JUDGED_BY_FAMILY, grounds)
+        return Diagnosis(VERDICTS[code], self._grounds((prior, quantity)))
+
+    def _grounds(self, pair: tuple[int, int]) -> str:
         code, reason = self.verdicts.code[pair], str(self.stored["reason"][pair])
         if code == NOT_ASSESSED:
-            if self.stored["role"][prior] != "random effect":
-                return "not assessed: no ordinary edit applies to this prior"
-            family = self.stored["prior_variable"][prior]
-            return f"not assessed singly: the row of its family, {family}, carries the verdict"
+            return "no ordinary edit applies to this prior"
         if code == ROBUST:
-            return "robust: no ordinary edit matters"
+            return "no ordinary edit matters"
         if code == SENSITIVE:
             caveat = "" if self.stored["reliable"][pair] else f"; the norm is unreliable: {reason}"
-            return f"sensitive: {self._movement(pair)}{caveat}"
-        return f"unreliable: {self._obstacle(pair, reason)}"
+            return f"{self._movement(pair)}{caveat}"
+        return self._obstacle(pair, reason)
 
     def _cell(self, pair: tuple[int, int]) -> tuple[int, int, int, int]:
         return (*pair, self.verdicts.edit[pair], self.verdicts.statistic[pair])

@@ -1,8 +1,25 @@
-"""The layout of the `sensitivity` group."""
+"""The kinds of result, and the layout of the `sensitivity` group."""
+
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """The call that made a result, as its attribute `kind` holds it."""
+
+    SENSITIVITY = "compute_sensitivity"
+    PREDICTIVE = "compute_predictive_sensitivity"
+    WHAT_IF = "what_if"
+    LEVELS = "compare_levels"
+    TIPPING_POINT = "tipping_point"
+    WORST_CASE = "worst_case"
+    CONTAMINATION = "contamination_bounds"
+    HYPERPARAMETERS = "hyperparameter_sensitivity"
+    ASYMPTOTIC = "asymptotic_influence"
+
 
 GROUP = "sensitivity"
 PREDICTIVE_GROUP = "predictive_sensitivity"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 #: Values of the `statistic` coordinate. The ends are those of the central 95% interval.
 STATISTICS = ("mean", "sd", "lower", "upper")

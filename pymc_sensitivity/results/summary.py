@@ -10,14 +10,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.diagnosis import Diagnoses
-from pymc_sensitivity.results.further import Kind, Rows, as_dataset, kind_of
+from pymc_sensitivity.results.analyses import ANALYSES, read_analysis
+from pymc_sensitivity.results.diagnosis import Diagnoses, Diagnosis
+from pymc_sensitivity.results.largest_rows import LargestRows
+from pymc_sensitivity.results.migrate import kind_of
 from pymc_sensitivity.results.predictive import select_observations
 from pymc_sensitivity.results.schema import STATISTICS
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.table import SummaryTable, WordyTable
 from pymc_sensitivity.results.trace import read_result
-from pymc_sensitivity.results.verdict import VERDICTS, Verdicts, judge
+from pymc_sensitivity.results.verdict import NOT_ASSESSED, VERDICTS, Verdicts, judge
 from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
 
 #: The quantity label of a prior that was not assessed.
@@ -73,8 +75,8 @@ def summary(
         "coords": coords,
     }
     priors: dict[str, Any] = {"prior_var_names": prior_var_names, "prior_coords": prior_coords}
-    if kind := kind_of(idata):
-        return _further_table(kind, as_dataset(idata), top, selection, priors)
+    if kind_of(idata) in ANALYSES:
+        return _analysis_table(idata, top, selection, priors)
     group = select(read_result(idata), **selection, **priors)
     verdicts = judge(group)
     single = group["role"].values == "random effect"
@@ -86,22 +88,21 @@ def summary(
     return table
 
 
-def _further_table(
-    kind: Kind,
-    result: xr.Dataset,
-    top: int | None,
-    selection: dict[str, Any],
-    priors: dict[str, Any],
+def _analysis_table(
+    source: Any, top: int | None, selection: dict[str, Any], priors: dict[str, Any]
 ) -> WordyTable:
-    if "prior" not in kind.dims and any(value is not None for value in priors.values()):
-        raise SensitivityError(f"The result of {kind.call} has no rows of priors to select.")
-    if "observation" in kind.dims:
+    kind, result = read_analysis(source)
+    analysis = ANALYSES[kind]
+    if "prior" not in analysis.dims and any(value is not None for value in priors.values()):
+        raise SensitivityError(f"The result of {kind} has no rows of priors to select.")
+    if "observation" in analysis.dims:
         result = select_observations(result, **selection)
     else:
         result = select(result, **selection, **priors)
-    rows = Rows(kind, result, top)
-    names = [*kind.dims, *(name for name in kind.columns if name in result), "reliable", "reason"]
-    table = WordyTable({name: rows[name] for name in names}).set_index(list(kind.dims))
+    rows = LargestRows(analysis, result, top)
+    present = [name for name in analysis.in_summary if name in result]
+    names = [*analysis.dims, *present, "reliable", "reason"]
+    table = WordyTable({name: rows[name] for name in names}).set_index(list(analysis.dims))
     skipped = json.loads(result.attrs.get("not_assessed", "{}"))
     table.notes = (
         *filter(None, [_showing(len(rows), rows.total, "rows")]),
@@ -111,7 +112,9 @@ def _further_table(
 
 
 def _showing(n_shown: int, total: int, unit: str) -> str:
-    return f"Showing {n_shown:,} of {total:,} {unit}; top=None gives all." * (n_shown < total)
+    return (
+        f"Showing {n_shown:,} of {total:,} {unit}; top=None gives all." if n_shown < total else ""
+    )
 
 
 def _ranked(group: xr.Dataset, verdicts: Verdicts, rows: NDArray[Any]) -> NDArray[Any]:
@@ -166,6 +169,7 @@ def _table(
         "statistic": np.where(edited, np.array(STATISTICS)[cell[3]], ""),
     }
     diagnoses = list(map(Diagnoses(group, verdicts).of, priors.tolist(), quantities.tolist()))
+    diagnoses += [Diagnosis(VERDICTS[NOT_ASSESSED], reason) for reason in skipped.values()]
     labels = [
         [*group["prior"].values[priors].tolist(), *skipped],
         group["quantity"].values[quantities].tolist() + [EVERY_QUANTITY] * len(skipped),
@@ -174,7 +178,7 @@ def _table(
         {
             **{name: np.append(part, [np.nan] * len(skipped)) for name, part in numbers.items()},
             **{name: part.tolist() + [""] * len(skipped) for name, part in words.items()},
-            "diagnosis": diagnoses + [f"not assessed: {reason}" for reason in skipped.values()],
+            "diagnosis": list(map(str, diagnoses)),
         },
         index=_index(labels),
     )
@@ -189,11 +193,10 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, .
     counts = np.bincount(codes.ravel(), minlength=len(VERDICTS))
     tally = ", ".join(f"{n:,} {name}" for name, n in zip(VERDICTS, counts, strict=True) if n)
     singles = group["norm"].size - codes.size
-    counted = [
-        f"Verdicts: {tally or 'none'}.",
-        f"Single random effects make {singles:,} more pairs, judged by family." * (singles > 0),
-        _showing(n_shown, group["norm"].size, "pairs"),
-    ]
+    counted = [f"Verdicts: {tally or 'none'}."]
+    if singles:
+        counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
+    counted.append(_showing(n_shown, group["norm"].size, "pairs"))
     notes = [" ".join(filter(None, counted))]
     notes.append(
         "shift_sds: the largest move under an ordinary edit of the prior, in posterior sds. "

@@ -1,19 +1,26 @@
 """DataFrames that print without cutting their sentences short."""
 
 import html
-import shutil
-import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 
+from pymc_sensitivity.results.diagnosis import JUDGED_BY_FAMILY, Diagnosis
 from pymc_sensitivity.results.numbers import four_digits, or_blank
+from pymc_sensitivity.results.table_writer import Cell, as_html, as_text
+from pymc_sensitivity.results.verdict import ROBUST, SENSITIVE, UNRELIABLE, VERDICTS
 from pymc_sensitivity.stats.doubts import joined
 
 _SHOWN = ["norm", "norm_mcse", "shift_sds"]
+_FORMATS = (".3g", ".2g", "+z.2f")
 _SENTENCES = ("statement", "note", "reason")
-_COLOURS = {"sensitive": "#d55e00", "unreliable": "#b8860b", "robust": "#009e73"}
+_COLOURS = {SENSITIVE: "#d55e00", UNRELIABLE: "#b8860b", ROBUST: "#009e73"}
+# A notebook has no style sheet of ours.
+_NOTEBOOK_STYLE = {
+    "table": 'class="dataframe"',
+    **dict.fromkeys(("label", "words"), 'style="text-align:left"'),
+    **{VERDICTS[code]: f'style="color:{colour}"' for code, colour in _COLOURS.items()},
+}
 
 
 class _Noted(pd.DataFrame):
@@ -43,12 +50,7 @@ class WordyTable(_Noted):
         shown, notes = self._shown()
         columns = [shown.index.get_level_values(level) for level in range(shown.index.nlevels)]
         columns += [column for name, column in shown.items() if name not in _SENTENCES]
-        cells = [
-            ["" if column.name is None else str(column.name), *map(_cell, column)]
-            for column in columns
-        ]
-        sides = [">" if column.dtype.kind in "iuf" else "<" for column in columns]
-        return _printed(zip(*cells, strict=True), sides, ["", *_sentences(shown)], notes)
+        return as_text(list(zip(*map(_cells, columns), strict=True)), _sentences(shown), notes)
 
     def _repr_html_(self) -> str | None:
         with pd.option_context("display.max_colwidth", None):
@@ -69,61 +71,39 @@ class SummaryTable(_Noted):
             and all(pd.api.types.is_float_dtype(self[name]) for name in _SHOWN)
         )
 
-    def _cells(self) -> tuple[list[list[str]], list[str]]:
-        """The header and rows as text, each ending in a verdict and its grounds; and the notes."""
-        shown, notes = self._shown()
-        cells = [["prior", "quantity", *_SHOWN, "diagnosis", ""]]
-        for pair, *numbers, diagnosis in shown[[*_SHOWN, "diagnosis"]].itertuples():
-            verdict, _, grounds = str(diagnosis).partition(": ")
-            texts = map(or_blank, numbers, (".3g", ".2g", "+z.2f"))
-            cells.append([*map(str, pair), *texts, verdict, "" if verdict == "robust" else grounds])
-        return cells, notes
+    def _rows(self) -> tuple[list[list[Cell]], list[Diagnosis]]:
+        """The header and rows, and their diagnoses. A robust pair needs no grounds."""
+        names = [Cell(name, "label") for name in self.index.names]
+        rows = [[*names, *(Cell(name, "number") for name in _SHOWN), Cell("diagnosis")]]
+        diagnoses = []
+        for pair, *numbers, entry in self[[*_SHOWN, "diagnosis"]].itertuples():
+            verdict, grounds = Diagnosis.from_column(entry)
+            labels = [Cell(str(label), "label") for label in pair]
+            figures = [Cell(text, "number") for text in map(or_blank, numbers, _FORMATS)]
+            rows.append([*labels, *figures, Cell("", verdict=verdict)])
+            diagnoses.append(Diagnosis(verdict, "" if verdict == VERDICTS[ROBUST] else grounds))
+        return rows, diagnoses
 
     def __repr__(self) -> str:
         if not self._is_intact():
             return super().__repr__()
-        cells, notes = self._cells()
-        grounds = ["" if verdict == "not assessed singly" else why for *_, verdict, why in cells]
-        return _printed((row[:-1] for row in cells), "<<>>><", grounds, notes)
+        shown, notes = self._shown()
+        rows, diagnoses = shown._rows()
+        grounds = ["" if verdict == JUDGED_BY_FAMILY else why for verdict, why in diagnoses]
+        return as_text(rows, grounds, notes)
 
     def _repr_html_(self) -> str | None:
         if not self._is_intact():
             return super()._repr_html_()  # type: ignore[no-any-return]
-        cells, notes = self._cells()
-        left = ' style="text-align:left"'
-        rows: list[str] = []
-        for row in cells:
-            prior, quantity, *numbers, verdict, grounds = map(html.escape, row)
-            tag = "td" if rows else "th"
-            colour = _COLOURS.get(verdict, "inherit")
-            words = f'<b style="color:{colour}">{verdict}</b>{": " if grounds else ""}{grounds}'
-            rows.append(
-                f"<tr><th{left}>{prior}</th><th{left}>{quantity}</th>"
-                + "".join(f"<{tag}>{number}</{tag}>" for number in numbers)
-                + f"<{tag}{left}>{words}</{tag}></tr>"
-            )
+        shown, notes = self._shown()
+        rows, diagnoses = shown._rows()
+        for row, (verdict, grounds) in zip(rows[1:], diagnoses, strict=True):
+            if grounds:
+                row[-1] = Cell(f": {grounds}", verdict=verdict)
         return (
-            '<div class="tex2jax_ignore mathjax_ignore"><table class="dataframe">'
-            f"<thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
+            f'<div class="tex2jax_ignore mathjax_ignore">{as_html(rows, _NOTEBOOK_STYLE)}'
             f"<p>{'<br>'.join(map(html.escape, notes))}</p></div>"
         )
-
-
-def _printed(
-    rows: Iterable[Sequence[str]], sides: Sequence[str], beneath: Sequence[str], notes: list[str]
-) -> str:
-    """Aligned rows, each followed by its own wrapped text, and then the notes."""
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    width = min(max(shutil.get_terminal_size().columns, 60), 120)
-    lines = []
-    for row, text in zip(rows, beneath, strict=True):
-        padded = (f"{cell:{side}{n}}" for cell, side, n in zip(row, sides, widths, strict=True))
-        lines.append("  ".join(padded).rstrip())
-        lines += textwrap.wrap(text, width, initial_indent="    ", subsequent_indent="    ")
-    lines += [""] * bool(notes) + [textwrap.fill(note, width) for note in notes]
-    # Names come from the user's data, and a terminal would obey control characters in them.
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
 
 
 def _sentences(table: pd.DataFrame) -> list[str]:
@@ -134,5 +114,8 @@ def _sentences(table: pd.DataFrame) -> list[str]:
     return [joined(*row) for row in zip(*texts, [""] * len(table), strict=True)]
 
 
-def _cell(value: Any) -> str:
-    return four_digits(value) if isinstance(value, float) else str(value)
+def _cells(column: pd.Series | pd.Index) -> list[Cell]:
+    """A column's heading and values."""
+    texts = ["" if column.name is None else str(column.name)]
+    texts += [four_digits(value) if isinstance(value, float) else str(value) for value in column]
+    return [Cell(text, "number" if column.dtype.kind in "iuf" else "words") for text in texts]

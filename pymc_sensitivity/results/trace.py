@@ -9,10 +9,13 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
-from pymc_sensitivity.results.schema import FORMAT_VERSION, GROUP, PREDICTIVE_GROUP
+from pymc_sensitivity.results.migrate import kind_of, migrated, read_as
+from pymc_sensitivity.results.schema import GROUP, PREDICTIVE_GROUP, Kind
 
 #: The call that makes each of this package's groups.
-MADE_BY = {GROUP: "compute_sensitivity", PREDICTIVE_GROUP: "compute_predictive_sensitivity"}
+MADE_BY = {GROUP: Kind.SENSITIVITY, PREDICTIVE_GROUP: Kind.PREDICTIVE}
+# A selection of variables keeps the attributes, but without these it is no longer the group.
+_ESSENTIAL = {GROUP: ("edit_shift",), PREDICTIVE_GROUP: ("l1", "kl")}
 
 _DIMS = ("prior", "quantity", "edit", "statistic", "point")
 SAMPLE_DIMS = ("chain", "draw")
@@ -72,11 +75,13 @@ def same_draws(stored: str, posterior: xr.Dataset) -> bool:
 
 
 def agree(first: str, second: str) -> bool:
-    """Tell whether two fingerprints may be of the same draws."""
+    """Tell whether two fingerprints are of the same draws, by the variables that both saw."""
     one, other = json.loads(first), json.loads(second)
     pairs = [(seen, other["variables"].get(name)) for name, seen in one["variables"].items()]
     comparable = [(ours, theirs) for ours, theirs in pairs if theirs and ours[0] == theirs[0]]
-    return one["shape"] == other["shape"] and all(ours == theirs for ours, theirs in comparable)
+    if one["shape"] != other["shape"] or not comparable:
+        return False
+    return all(ours == theirs for ours, theirs in comparable)
 
 
 def with_chain(group: xr.Dataset) -> xr.Dataset:
@@ -139,15 +144,10 @@ def find_result(source: Any, name: str = GROUP) -> xr.Dataset | None:
     if isinstance(source, xr.DataTree) and source.name in MADE_BY:
         return find_result(source.to_dataset() if source.is_root else source.parent, name)
     if isinstance(source, xr.Dataset):
-        return _checked(source, None, name) if group_name(source) == name else None
+        if kind_of(source) is not MADE_BY[name]:
+            return None
+        return _checked(read_as(source, MADE_BY[name], *_ESSENTIAL[name]), None, name)
     return _checked(get_group(source, name), get_group(source, "posterior"), name)
-
-
-def group_name(ds: xr.Dataset) -> str | None:
-    """Tell which of this package's groups a bare Dataset is, if any."""
-    if "edit_shift" in ds:
-        return GROUP
-    return PREDICTIVE_GROUP if "l1" in ds and "kl" in ds else None
 
 
 def _checked(
@@ -158,11 +158,7 @@ def _checked(
     remedy = f"Run {MADE_BY[name]} again."
     if not {"format_version", "posterior_fingerprint"} <= group.attrs.keys():
         raise SensitivityError(f"The {name!r} group lacks this package's attributes. {remedy}")
-    if group.attrs["format_version"] > FORMAT_VERSION:
-        raise SensitivityError(
-            f"The {name!r} group has format version {group.attrs['format_version']}, and this "
-            f"release reads up to {FORMAT_VERSION}. Upgrade pymc-sensitivity."
-        )
+    group = migrated(group)
     if posterior is not None and not same_draws(group.attrs["posterior_fingerprint"], posterior):
         raise StaleResultError(
             f"The {name!r} group is stale: the posterior has been sliced, thinned or replaced "

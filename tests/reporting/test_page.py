@@ -9,7 +9,7 @@ import pytest
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.errors import StaleResultError
-from pymc_sensitivity.reporting.markup import Estimate
+from pymc_sensitivity.results.numbers import with_error
 from tests.results import made_up
 from tests.traces import trace_of
 
@@ -82,7 +82,14 @@ def test_further_results_get_their_sections(tmp_path):
             pms.hyperparameter_sensitivity(idata),
             pms.compare_levels(idata, wider),
         ]
-        foreign = pms.what_if(other, wider)
+        foreign = [
+            pms.what_if(other, wider),
+            pms.hyperparameter_sensitivity(other),
+            pms.compare_levels(other, wider),
+        ]
+    with pm.Model() as unrelated:
+        pm.Normal("y", pm.Normal("nu", 0, 1), 1, observed=[1.0])
+        foreign.append(pms.compare_levels(trace_of(unrelated, nu=draws[1]), {"nu": wider["mu"]}))
     page = Page(pms.report(idata, tmp_path / "page.html", results=results))
     assert len(page.links) == 2 + len(results) + 1
     for result, name in (
@@ -91,13 +98,14 @@ def test_further_results_get_their_sections(tmp_path):
         (results[2], "total_variation"),
         (idata["predictive_sensitivity"], "kl"),
     ):
-        assert str(Estimate(result[name].item(), result[f"{name}_mcse"].item())) in page.text
+        assert with_error(result[name].item(), result[f"{name}_mcse"].item()) in page.text
     rivals = pms.what_if(idata, {"far": {"mu": pm.Normal.dist(9, 0.5)}, "near": wider}, model=model)
     page = Page(pms.report(idata, tmp_path / "page.html", results=rivals))
     far, near = (row for row in page.rows if row[:2] in (["far", "mu"], ["near", "mu"]))
     assert "unreliable" in far and "±" not in "".join(far) and "±" in "".join(near)
-    with pytest.raises(StaleResultError, match="what_if comes from other draws"):
-        pms.report(idata, tmp_path / "page.html", results=foreign)
+    for result in foreign:
+        with pytest.raises(StaleResultError, match=f"{result.attrs['kind']} comes from other"):
+            pms.report(idata, tmp_path / "page.html", results=result)
     with pytest.raises(pms.SensitivityError, match="results takes"):
         pms.report(idata, tmp_path / "page.html", results=[wider])
 
@@ -105,13 +113,13 @@ def test_further_results_get_their_sections(tmp_path):
 @pytest.mark.parametrize(
     ("estimate", "text"),
     [
-        (Estimate(0.15204, 0.00091), "0.1520 ± 0.0009"),
-        (Estimate(-0.0001, 0.012), "0.000 ± 0.012"),
-        (Estimate(1234.5, 40), "1234 ± 40"),
-        (Estimate(2.5e-9, 1e-10), "2.5e-09 ± 1e-10"),
-        (Estimate(0.5), "0.5"),
-        (Estimate(np.nan, 1), ""),
+        ((0.15204, 0.00091), "0.1520 ± 0.0009"),
+        ((-0.0001, 0.012), "0.000 ± 0.012"),
+        ((1234.5, 40), "1234 ± 40"),
+        ((2.5e-9, 1e-10), "2.5e-09 ± 1e-10"),
+        ((0.5, np.nan), "0.5"),
+        ((np.nan, 1), ""),
     ],
 )
 def test_a_number_shows_the_digits_that_its_error_supports(estimate, text):
-    assert str(estimate) == text
+    assert with_error(*estimate) == text

@@ -47,6 +47,7 @@ def stored(roles, quantities=("g",), not_assessed=None):
             "statistic": list(STATISTICS),
         },
         attrs={
+            "kind": "compute_sensitivity",
             "format_version": FORMAT_VERSION,
             "posterior_fingerprint": "",
             "not_assessed": json.dumps(not_assessed or {}),

@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 import pymc_sensitivity as pms
-from pymc_sensitivity.reporting.extras import ANALYSES
+from pymc_sensitivity.results.analyses import ANALYSES
 from pymc_sensitivity.results.reasons import joined_by_element
 from tests.traces import trace_of
 

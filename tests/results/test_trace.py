@@ -93,7 +93,7 @@ def test_a_replaced_group_is_listed_once_and_a_sliced_trace_is_stale(tmp_path):
     [
         (made_up.trace().drop_nodes("sensitivity"), "Run compute_sensitivity first"),
         (made_up.posterior(), "Run compute_sensitivity first"),
-        (made_up.group().assign_attrs(format_version=2), "Upgrade"),
+        (made_up.group().assign_attrs(format_version=3), "Upgrade"),
         (made_up.group().drop_attrs(), "lacks this package's attributes"),
         (made_up.group().sel(prior="tau"), "lost its 'prior' dimension"),
         ({"tau": [1.0]}, "not a dict"),

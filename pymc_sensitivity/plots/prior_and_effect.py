@@ -3,7 +3,7 @@
 Each has a row for a prior and a quantity: the priors on the left, and their effect on the right.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,15 @@ import xarray as xr
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import Canvas, Panel
 from pymc_sensitivity.plots.labels import row_labels
+from pymc_sensitivity.results.analyses import ANALYSES, Analysis
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import select
 from pymc_sensitivity.stats.arrays import Floats
 
 NOMINAL = "B1"
-COLOURS = {"lower": "C0", "upper": "C1"}
-LEGENDS = {"lower": "lowers it most", "upper": "raises it most"}
+_COLOURS = {"lower": "C0", "upper": "C1"}
+_LEGENDS = {"lower": "lowers it most", "upper": "raises it most"}
 _NOISE = {"noise": "standardised noise of ", "score": "normal score of "}
 
 
@@ -135,17 +138,47 @@ def style_of(reliable: Any, colour: str, label: str) -> dict[str, Any]:
     return {"color": colour, "linestyle": "C1", "label": f"{label} (unreliable)"}
 
 
-def chosen_pairs(
+def side_styles(pair: Pair) -> list[dict[str, Any]]:
+    """The styles of the priors that lower and raise a mean most."""
+    return [
+        style_of(reliable, _COLOURS[side], _LEGENDS[side])
+        for side, reliable in zip(pair["side"], pair["reliable"], strict=True)
+    ]
+
+
+def lay_out(
     result: Any,
-    call: str,
-    mark: str,
-    size: Callable[[xr.Dataset], xr.DataArray],
+    kind: Kind,
+    names: Sequence[str],
     top: int,
-    **selection: Any,
+    selection: dict[str, Any],
+    labeller: Any,
+    **options: Any,
+) -> tuple[Canvas, list[Pair], str]:
+    """A figure with these visuals, its rows that have something to draw, and what it leaves out."""
+    analysis = ANALYSES[kind]
+    result = read_as(result, kind, *analysis.needs, "prior_mass")
+    chosen, omitted = _largest_pairs(result, analysis, top, selection)
+    facets: dict[str, list[Any]] = {"pair": list(range(len(chosen))), "view": ["priors", "effect"]}
+    visuals = ("nominal", "changed", "note", *names)
+    canvas = Canvas(facets, visuals, panel_size=(4.2, 2.4), **options)
+    pairs = []
+    for at, data in enumerate(chosen):
+        [prior], [quantity] = (
+            row_labels(data, dim, labeller).values() for dim in ("prior", "quantity")
+        )
+        left, right = (canvas.panel(pair=at, view=view) for view in facets["view"])
+        pair = Pair(data.isel(prior=0, quantity=0), left, right, prior, quantity)
+        if np.isfinite(pair["prior_mass"]).any():
+            pairs.append(pair)
+        else:
+            pair.blank()
+    return canvas, pairs, omitted
+
+
+def _largest_pairs(
+    result: xr.Dataset, analysis: Analysis, top: int, selection: dict[str, Any]
 ) -> tuple[list[xr.Dataset], str]:
-    """The `top` pairs with the largest `size`, and a phrase about those left out."""
-    if not isinstance(result, xr.Dataset) or mark not in result or "prior_mass" not in result:
-        raise SensitivityError(f"plot_{call} takes the Dataset that {call} returns.")
     if not isinstance(top, int) or top < 1:
         raise SensitivityError(f"top must be a positive whole number, not {top!r}.")
     for dim in ("quantity", "prior"):
@@ -153,40 +186,19 @@ def chosen_pairs(
             scalars = {n: (dim, [c.item()]) for n, c in result.coords.items() if _on(str(n), dim)}
             result = result.expand_dims(dim).assign_coords(scalars)
     result = select(result, **selection)
-    sizes = size(result).fillna(-np.inf).transpose("prior", "quantity").values
+    sizes = analysis.size(result).fillna(-np.inf).transpose("prior", "quantity", ...).values
+    if sizes.ndim > 2:
+        sizes = sizes.max(axis=2)
     order = np.argsort(-sizes.ravel(), kind="stable")[:top]
     pairs = [
         result.isel(prior=[p], quantity=[q])
         for p, q in zip(*np.unravel_index(order, sizes.shape), strict=True)
     ]
-    return pairs, f" Showing {top} of {sizes.size} pairs." * (sizes.size > top)
+    return pairs, f" Showing {top} of {sizes.size} pairs." if sizes.size > top else ""
 
 
 def _on(name: str, dim: str) -> bool:
     return name in (f"{dim}_variable", f"{dim}_index")
-
-
-def largest_shift(result: xr.Dataset) -> xr.DataArray:
-    return abs(result["shift"]).fillna(0).max("side") / result["posterior_sd"]
-
-
-def new_canvas(pairs: list[xr.Dataset], names: Sequence[str], **kwargs: Any) -> Canvas:
-    facets: dict[str, list[Any]] = {"pair": list(range(len(pairs))), "view": ["priors", "effect"]}
-    return Canvas(facets, ("nominal", "changed", "note", *names), panel_size=(4.2, 2.4), **kwargs)
-
-
-def rows_of(canvas: Canvas, pairs: list[xr.Dataset], labeller: Any) -> Iterator[Pair]:
-    """The rows that have something to draw."""
-    for at, data in enumerate(pairs):
-        [prior], [quantity] = (
-            row_labels(data, d, labeller).values() for d in ("prior", "quantity")
-        )
-        left, right = (canvas.panel(pair=at, view=view) for view in ("priors", "effect"))
-        pair = Pair(data.isel(prior=0, quantity=0), left, right, prior, quantity)
-        if np.isfinite(pair["prior_mass"]).any():
-            yield pair
-        else:
-            pair.blank()
 
 
 def range_title(pair: Pair) -> str:
@@ -195,7 +207,7 @@ def range_title(pair: Pair) -> str:
         np.clip(np.log10(1 + np.abs(pair["mean"]).max() / (np.ptp(pair["mean"]) or 1)), 1, 9)
     )
     lower, upper = (
-        f"{sign * bool(is_open)}{mean:.{digits + 2}g}"
+        f"{sign if is_open else ''}{mean:.{digits + 2}g}"
         for mean, is_open, sign in zip(
             pair["mean"], pair["is_lower_bound"], ("≤ ", "≥ "), strict=True
         )

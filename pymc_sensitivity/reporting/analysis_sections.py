@@ -1,0 +1,82 @@
+"""The report's section about each of `results`: a table and a figure."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from arviz_plots import PlotCollection
+
+from pymc_sensitivity.plots.contamination_bounds import plot_contamination_bounds
+from pymc_sensitivity.plots.hyperparameters import plot_hyperparameters
+from pymc_sensitivity.plots.levels import plot_levels
+from pymc_sensitivity.plots.predictive import plot_predictive
+from pymc_sensitivity.plots.tipping_point import plot_tipping_point
+from pymc_sensitivity.plots.what_if import plot_what_if
+from pymc_sensitivity.plots.worst_case import plot_worst_case
+from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
+from pymc_sensitivity.results.analyses import ANALYSES, Analysis, read_analysis
+from pymc_sensitivity.results.largest_rows import LargestRows
+from pymc_sensitivity.results.schema import Kind
+from pymc_sensitivity.results.verdict import UNRELIABLE
+
+_PLOTS: dict[Kind, Callable[..., PlotCollection]] = {
+    Kind.WHAT_IF: plot_what_if,
+    Kind.TIPPING_POINT: plot_tipping_point,
+    Kind.WORST_CASE: plot_worst_case,
+    Kind.CONTAMINATION: plot_contamination_bounds,
+    Kind.HYPERPARAMETERS: plot_hyperparameters,
+    Kind.LEVELS: plot_levels,
+    Kind.PREDICTIVE: plot_predictive,
+}
+# Any other column is headed by its variable's name.
+_HEADINGS = {
+    "posterior_mean": "Nominal mean",
+    "log_bayes_factor": "Log Bayes factor",
+    "statement": "Finding",
+    "epsilon": "ε",
+    "shift_sds": "Shift per step, in posterior sds",
+    "total_variation": "Total variation",
+    "l1": "Integral",
+    "sup": "Supremum",
+    "kl": "Divergence",
+}
+
+
+def section(result: Any, top: int | None) -> Iterator[str]:
+    kind, data = read_analysis(result)
+    analysis = ANALYSES[kind]
+    yield heading(analysis.title)
+    yield paragraph(analysis.about)
+    if "posterior_fingerprint" not in data.attrs:
+        yield paragraph("This result does not record its draws, so they were not checked.", "note")
+    if "alternative" in data.attrs:
+        yield paragraph(f"The alternative: {data.attrs['alternative']}.")
+    if "alternative" in data.coords and "description" in data:
+        names, meanings = (data[name].values.ravel() for name in ("alternative", "description"))
+        if (names != meanings).any():
+            yield table({"Alternative": names, "What changes": meanings}, top)
+    yield from _table(analysis, LargestRows(analysis, data, top))
+    skipped = json.loads(data.attrs.get("not_assessed", "{}"))
+    yield table({"Not assessed": list(skipped), "Why not": list(skipped.values())})
+    yield figure(_PLOTS[kind], result, analysis.caption)
+
+
+def _table(analysis: Analysis, rows: LargestRows) -> Iterator[str]:
+    def column(name: str) -> list[Any]:
+        values = rows[name]
+        if values.dtype.kind != "f":
+            return values.tolist()
+        errors = rows[f"{name}_mcse"] if f"{name}_mcse" in rows.result else values * np.nan
+        return list(map(number, values, errors))
+
+    doubts = [
+        "" if reliable else judgement(UNRELIABLE, f"unreliable: {reason}")
+        for reliable, reason in zip(rows["reliable"], rows["reason"], strict=True)
+    ]
+    columns = {_HEADINGS.get(name, name.capitalize()): column(name) for name in analysis.in_report}
+    yield table(columns | {"Caution": doubts})
+    if len(rows) < rows.total:
+        yield paragraph(
+            f"Showing {len(rows):,} of {rows.total:,} rows, the largest of each kind.", "note"
+        )

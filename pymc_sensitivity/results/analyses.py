@@ -1,0 +1,162 @@
+"""How summaries, reports and plots show the result of each analysis but the main one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.migrate import kind_of, read_as
+from pymc_sensitivity.results.schema import Kind
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One kind of result."""
+
+    #: The heading of its section in a report, the first paragraph, and the figure's caption.
+    title: str
+    about: str
+    caption: str
+    #: A table has a row for each combination of these.
+    dims: tuple[str, ...]
+    #: The columns of `summary`, where the result has them, and those of `report`.
+    in_summary: tuple[str, ...]
+    in_report: tuple[str, ...]
+    #: Ranks the rows, where a table or a figure has no room for all.
+    size: Callable[[xr.Dataset], xr.DataArray]
+    #: The variables without which it has no table.
+    needs: tuple[str, ...]
+
+
+def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
+    return abs(result["shift"]) / result["posterior_sd"]
+
+
+def _ease_of_tipping(result: xr.Dataset) -> xr.DataArray:
+    """From 1 for a pair on its threshold to 0 for one that never tips."""
+    return 1 / (1 + result["distance" if "distance" in result else "epsilon"])
+
+
+_SIDES = ("prior", "quantity", "side")
+_BOUNDS_IN_SUMMARY = ("posterior_mean", "mean", "mean_mcse", "log_bayes_factor")
+_BOUNDS_IN_REPORT = ("prior", "quantity", "posterior_mean", "side", "mean", "log_bayes_factor")
+ANALYSES = {
+    Kind.WHAT_IF: Analysis(
+        title="Under alternative priors",
+        about=(
+            "The posterior under each named alternative. A positive log Bayes factor means that "
+            "the data favour the alternative."
+        ),
+        caption="The changed priors, and each quantity's interval under them.",
+        dims=("alternative", "quantity"),
+        in_summary=("mean", "lower", "upper", "shift", "shift_mcse"),
+        in_report=(
+            "alternative",
+            "quantity",
+            "posterior_mean",
+            "mean",
+            "shift",
+            "lower",
+            "upper",
+            "log_bayes_factor",
+            "method",
+        ),
+        size=_shift_in_sds,
+        needs=("shift", "posterior_sd"),
+    ),
+    Kind.TIPPING_POINT: Analysis(
+        title="Tipping points",
+        about=(
+            "The smallest change of one prior, into any shape, that carries a quantity across a "
+            "threshold. The Bayes factor is that of the changed prior over the nominal one."
+        ),
+        caption="The tipping priors, and how each quantity depends on their variable.",
+        dims=("prior", "quantity"),
+        in_summary=("outcome", "distance", "distance_mcse", "epsilon", "epsilon_mcse", "statement"),
+        in_report=("prior", "quantity", "statement"),
+        size=_ease_of_tipping,
+        needs=("outcome",),
+    ),
+    Kind.WORST_CASE: Analysis(
+        title="Worst cases",
+        about=(
+            "The lowest and highest posterior mean over all priors within a distance of the "
+            "nominal one, changed one at a time. The distance is the root of the chi-square "
+            "divergence."
+        ),
+        caption="The worst priors, and their variable's posterior under each.",
+        dims=_SIDES,
+        in_summary=_BOUNDS_IN_SUMMARY,
+        in_report=(*_BOUNDS_IN_REPORT, "distance"),
+        size=_shift_in_sds,
+        needs=("shift", "posterior_sd"),
+    ),
+    Kind.CONTAMINATION: Analysis(
+        title="Contamination bounds",
+        about=(
+            "The lowest and highest posterior mean when a share ε of one prior is replaced by any "
+            "other. Where a mode is given, the replacement is unimodal about it."
+        ),
+        caption="The extreme priors, and each mean against the place of the contaminant.",
+        dims=_SIDES,
+        in_summary=_BOUNDS_IN_SUMMARY,
+        in_report=(*_BOUNDS_IN_REPORT, "epsilon", "mode"),
+        size=_shift_in_sds,
+        needs=("shift", "posterior_sd"),
+    ),
+    Kind.HYPERPARAMETERS: Analysis(
+        title="Hyperparameters",
+        about="The derivative of each posterior mean in each constant of the priors.",
+        caption=(
+            "How far one step up in each hyperparameter moves each posterior mean, to first order."
+        ),
+        dims=("hyperparameter", "quantity"),
+        in_summary=("value", "derivative", "derivative_mcse", "step", "shift_sds"),
+        in_report=("hyperparameter", "value", "quantity", "derivative", "step", "shift_sds"),
+        size=lambda result: abs(result["shift_sds"]),
+        needs=("shift_sds",),
+    ),
+    Kind.LEVELS: Analysis(
+        title="Levels of the hierarchy",
+        about=(
+            "The total variation distance between each variable's posterior under the nominal "
+            "model and under an alternative. The data are level 0."
+        ),
+        caption="How much each level changes.",
+        dims=("quantity",),
+        in_summary=("level", "total_variation", "total_variation_mcse"),
+        in_report=("quantity", "level", "total_variation"),
+        size=lambda result: result["total_variation"],
+        needs=("total_variation",),
+    ),
+    Kind.PREDICTIVE: Analysis(
+        title="Predictions",
+        about=(
+            "How far each observation's posterior predictive density moves under each alternative: "
+            "the integral and the supremum of the absolute difference, and the Kullback-Leibler "
+            "divergence."
+        ),
+        caption="How much each prediction changes.",
+        dims=("alternative", "observation"),
+        in_summary=("l1", "l1_mcse", "sup", "sup_mcse", "kl", "kl_mcse"),
+        in_report=("alternative", "observation", "l1", "sup", "kl"),
+        size=lambda result: result["l1"],
+        needs=("l1",),
+    ),
+}
+
+
+def read_analysis(result: Any) -> tuple[Kind, xr.Dataset]:
+    """The kind of one of these results, and its content in the current format."""
+    kind = kind_of(result)
+    if kind is None or kind not in ANALYSES:
+        raise SensitivityError(f"results takes what these calls return: {', '.join(ANALYSES)}.")
+    result = read_as(result, kind, *ANALYSES[kind].needs, "reliable", "reason")
+    if isinstance(result, xr.Dataset):
+        return kind, result
+    # `compare_levels` alone returns a DataFrame.
+    dim = result.index.name
+    columns = {name: (dim, column.to_numpy()) for name, column in result.items()}
+    return kind, xr.Dataset(columns, {dim: result.index.to_numpy()}, result.attrs)
