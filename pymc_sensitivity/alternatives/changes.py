@@ -1,7 +1,7 @@
 """Read the alternative priors that a user names."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -26,10 +26,7 @@ from pymc_sensitivity.model.priors.rules.dispatch import distribution_of, suppor
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.results.selection import match_names
 
-Alternative = Mapping[str, Any]
-Alternatives = Alternative | Sequence[Alternative] | Mapping[str, Alternative]
-
-_EXAMPLE = '{"tau": pm.HalfNormal.dist(1)}'
+EXAMPLE = '{"tau": pm.HalfNormal.dist(1)}'
 
 
 @dataclass(frozen=True)
@@ -56,33 +53,15 @@ class Change:
         return f"{self.key}{' noise' * (self.replaced == 'noise')} ~ {self.new.family}"
 
 
-def read_alternatives(
-    fit: Fit, priors: Priors, alternatives: Alternatives
-) -> dict[str, tuple[Change, ...]]:
-    """The changes of each alternative, under the user's name for it or else its description."""
-    given: list[tuple[str | None, Any]]
-    if isinstance(alternatives, Mapping):
-        named = all(isinstance(value, Mapping) for value in alternatives.values())
-        given = [(str(k), v) for k, v in alternatives.items()] if named else [(None, alternatives)]
-    else:
-        given = [(None, v) for v in alternatives] if isinstance(alternatives, Sequence) else []
-    if not given or not all(isinstance(value, Mapping) and value for _, value in given):
+def read_changes(fit: Fit, priors: Priors, given: Mapping[str, Any]) -> tuple[Change, ...]:
+    changes = tuple(_change(fit, priors, key, value) for key, value in given.items())
+    whole = {change.variable for change in changes if change.position is None}
+    if twice := [c for c in changes if c.position is not None and c.variable in whole]:
         raise SensitivityError(
-            f"An alternative maps variables to new priors, as in {_EXAMPLE}. Give one, a list of "
-            "them, or a dict from your own names to them."
+            f"An alternative changes both {twice[0].variable!r} and {twice[0].key!r}. "
+            "Give one distribution with an array of parameters."
         )
-    found: dict[str, tuple[Change, ...]] = {}
-    for name, alternative in given:
-        changes = tuple(_change(fit, priors, key, value) for key, value in alternative.items())
-        whole = {change.variable for change in changes if change.position is None}
-        if twice := [c for c in changes if c.position is not None and c.variable in whole]:
-            raise SensitivityError(
-                f"An alternative changes both {twice[0].variable!r} and {twice[0].key!r}. "
-                "Give one distribution with an array of parameters."
-            )
-        name = name or ", ".join(map(str, changes))
-        found[f"{name} #{len(found) + 1}" if name in found else name] = changes
-    return found
+    return changes
 
 
 def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
@@ -94,7 +73,7 @@ def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
     dist = _of_parents(given, variable, priors) if is_function else given
     if not isinstance(dist, Variable) or dist.owner is None or dist in priors.variables:
         raise SensitivityError(
-            f"The alternative for {key!r} must be one unnamed distribution, as in {_EXAMPLE}, or a "
+            f"The alternative for {key!r} must be one unnamed distribution, as in {EXAMPLE}, or a "
             f"function of the variable's parents that returns one, not {dist!r}."
         )
     if has_dims(dist):
@@ -103,7 +82,7 @@ def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
         dist = distribution_of(dist, priors.variables)
     read = sources([dist], stop=priors.variables)
     if not any(is_random(source) and source not in priors.variables for source in read):
-        raise SensitivityError(f"The alternative for {key!r} is no distribution; see {_EXAMPLE}.")
+        raise SensitivityError(f"The alternative for {key!r} is no distribution; see {EXAMPLE}.")
     parents = parents_of(dist, priors.variables)
     if variable in lineage(parents, priors.variables):
         raise SensitivityError(f"The alternative for {key!r} depends on {name!r} itself.")
@@ -126,7 +105,7 @@ def _locate(fit: Fit, priors: Priors, key: Any) -> tuple[str, int | None]:
     if key in priors.free:
         return key, None
     if not isinstance(key, str):
-        raise SensitivityError(f"An alternative's keys are names, as in {_EXAMPLE}, not {key!r}.")
+        raise SensitivityError(f"An alternative's keys are names, as in {EXAMPLE}, not {key!r}.")
     for name in priors.free:
         if key.startswith(f"{name}["):
             labels = [element.label for element in fit.elements(name)]

@@ -1,38 +1,32 @@
 """How far a change of prior reaches through the levels of a hierarchy."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from pymc_sensitivity.alternatives.log_weights import reweightings
-from pymc_sensitivity.alternatives.rivals import as_second_fit, prior_weights
-from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.alternatives.alternative import read_alternatives
+from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
-from pymc_sensitivity.results.builder import Kind, stamp
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names, elements_of
+from pymc_sensitivity.results.builder import Kind, build_result
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.results.table import WordyTable
-from pymc_sensitivity.results.trace import get_group
-from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
-from pymc_sensitivity.stats.convergence import batches_for, mixing_doubts
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.distances import total_variation
-from pymc_sensitivity.stats.doubts import joined, reasons
-from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, batch_numbers, refuse_few_draws
-from pymc_sensitivity.stats.thresholds import MOST_DIVERGENT
+from pymc_sensitivity.stats.doubts import Cause
+from pymc_sensitivity.stats.monte_carlo import (
+    Estimate,
+    batch_numbers,
+    refuse_few_draws,
+    stacked,
+)
 
-
-class _Comparison(NamedTuple):
-    distance: Estimate
-    #: For each quantity.
-    doubts: list[list[str]]
-    perturbed: tuple[str, ...]
-    attrs: dict[str, Any]
+_PAIR = ("alternative", "quantity")
+_HARMLESS = (Cause.CONSTANT, Cause.HEAVY_TAIL, Cause.RARE_EVENT)
 
 
 def compare_levels(
@@ -53,8 +47,8 @@ def compare_levels(
     ----------
     idata : InferenceData or DataTree
         The nominal fit.
-    alternative : mapping or trace
-        New priors as in `what_if`, which need no refit, or a second fitted trace.
+    alternative : mapping or trace, or a list or a named dict of these
+        New priors or a second fit, as in `what_if`.
     var_names, filter_vars, coords : optional
         Select variables, as in ArviZ.
     model : pymc.Model or bambi.Model, optional
@@ -65,7 +59,8 @@ def compare_levels(
     pandas.DataFrame
         A row for each element, from the data upwards: its ``variable``, ``level`` (the data are
         level 0), ``total_variation``, ``total_variation_mcse``, whether its prior was
-        ``perturbed``, and ``reliable`` with its ``reason``.
+        ``perturbed``, and ``reliable`` with its ``reason``. With several alternatives, the index
+        starts with the alternative's name.
 
     Examples
     --------
@@ -73,37 +68,32 @@ def compare_levels(
     >>> bool(table.loc["tau", "perturbed"])
     True
     """
-    second = as_second_fit(alternative)
-    if second is None and not isinstance(alternative, Mapping):
-        raise SensitivityError(
-            'alternative must be new priors, such as {"tau": pm.HalfNormal.dist(1)}, or a second '
-            f"trace, not a {type(alternative).__name__}."
-        )
     fit = bind(idata, model)
+    refuse_few_draws(fit.n_rows)
+    engine, read = Engine(fit), read_alternatives(fit, alternative)
     chosen = _select(fit, var_names, filter_vars, coords)
-    found = (
-        _reweighted(fit, chosen, alternative)
-        if second is None
-        else _refitted(fit, chosen, second.idata)
-    )
-
+    answers = [engine.answer(one) for one in read]
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
-    texts = [joined(str(reasons(fit.doubts)), *doubts) for doubts in found.doubts]
-    table = WordyTable(
+    result = build_result(
+        Kind.LEVELS,
         {
-            "variable": variables,
-            "level": pd.array([levels.get(name) for name in variables], dtype="Int64"),
-            "total_variation": found.distance.value,
-            "total_variation_mcse": found.distance.mcse,
-            "perturbed": np.isin(variables, found.perturbed),
-            "reliable": [not reason for reason in texts],
-            "reason": texts,
+            "variable": ("quantity", variables),
+            "level": ("quantity", [levels.get(name, np.nan) for name in variables]),
+            "total_variation": (_PAIR, stacked([_distance(engine, a, chosen) for a in answers])),
+            "perturbed": (_PAIR, [np.isin(variables, one.variables) for one in read]),
         },
-        index=pd.Index([element.label for element in chosen.elements], name="quantity"),
-    ).sort_values("level", kind="stable")
-    stamped = stamp(xr.Dataset(), Kind.LEVELS, fit.posterior).attrs
-    table.attrs = stamped | found.attrs | {"left_out": chosen.left_out}
+        {"alternative": [one.name for one in read], "quantity": [e.label for e in chosen.elements]},
+        main="total_variation",
+        posterior=fit.posterior,
+    ).sortby("level")
+    table = WordyTable(result.to_dataframe(_PAIR)).astype({"level": "Int64"})
+    about = [_about(answer) for answer in answers]
+    if len(answers) == 1:
+        table = table.droplevel("alternative")
+    table.attrs = result.attrs | {"left_out": chosen.left_out}
+    for name in about[0]:
+        table.attrs[name] = about[0][name] if len(about) == 1 else [own[name] for own in about]
     return table
 
 
@@ -123,88 +113,36 @@ def _select(fit: Fit, var_names: Names, filter_vars: FilterVars, coords: Coords)
     return replace(whole, left_out=left_out)
 
 
-def _reweighted(fit: Fit, chosen: Quantities, priors: Any) -> _Comparison:
-    reweighting, *others = reweightings(fit, priors)
-    if others:
-        raise SensitivityError("compare_levels takes one alternative at a time.")
-    weights = prior_weights(reweighting)
-    values, batches, doubts = _prepared(chosen.values, fit.n_chains, weights.values)
-    distance = total_variation(values, np.ones(fit.n_rows), weights.values, batch_numbers(batches))
-    return _Comparison(
-        _blanked(distance, chosen.values),
-        [[*weights.doubts, doubt] for doubt in doubts],
-        reweighting.variables,
-        {
-            "alternative": reweighting.description,
-            "pareto_k": weights.pareto_k,
-            "joint_total_variation": float(np.abs(weights.values - 1).mean() / 2),
-        },
-    )
+def _about(answer: Answer) -> dict[str, Any]:
+    joint = np.nan if answer.weights is None else np.abs(answer.weights.values - 1).mean() / 2
+    return {
+        "alternative": answer.alternative.description,
+        "pareto_k": answer.pareto_k,
+        "joint_total_variation": float(joint),
+    }
 
 
-def _refitted(fit: Fit, chosen: Quantities, idata: Any) -> _Comparison:
-    other, n_chains, held = _matching_draws(idata, chosen)
-    refuse_few_draws(len(other))
-    values, batches, doubts = _prepared(chosen.values, fit.n_chains)
-    other_values, other_batches, other_doubts = _prepared(other, n_chains)
-    count = min(len(batches), len(other_batches))
-    batch = np.concatenate([batch_numbers(part, count) for part in (batches, other_batches)])
-    first = (np.arange(len(batch)) < len(values)).astype(float)
-    distance = total_variation(np.vstack([values, other_values]), first, 1 - first, batch)
-
-    stats = get_group(idata, "sample_stats")
-    diverged = (
-        stats is not None and float(stats.get("diverging", np.zeros(1)).mean()) > MOST_DIVERGENT
-    )
-    other_doubts = [doubt or "divergent transitions" * diverged for doubt in other_doubts]
-    phrases = [
-        [own, theirs and f"{theirs} in the other trace"] if present else ["not in the other trace"]
-        for own, theirs, present in zip(doubts, other_doubts, held, strict=True)
-    ]
-    distance = _blanked(_blanked(distance, chosen.values), other)
-    return _Comparison(distance, phrases, (), {"alternative": "a second trace"})
+def _distance(engine: Engine, answer: Answer, chosen: Quantities) -> Estimate:
+    fit, values = engine.fit, _finite(chosen.values)
+    batches, known = batches_for(values, fit.n_chains), np.isfinite(chosen.values).all(axis=0)
+    if answer.method is Method.REWEIGHTED:
+        assert answer.weights is not None
+        [weights], doubts = answer.weights.values, answer.doubts
+        batches = min(batches, batches_for(np.nan_to_num(weights)[:, None], fit.n_chains), key=len)
+        distance = total_variation(values, np.ones(fit.n_rows), weights, batch_numbers(batches))
+    else:
+        other, doubts = engine.draws_of(answer, chosen)
+        known &= np.isfinite(other).all(axis=0)
+        both = (batches, batches_for(_finite(other), answer.n_chains))
+        batch = np.concatenate([batch_numbers(own, min(map(len, both))) for own in both])
+        first = (np.arange(len(batch)) < len(values)).astype(float)
+        distance = total_variation(np.vstack([values, _finite(other)]), first, 1 - first, batch)
+    value, mcse = np.where(known, [distance.value, distance.mcse], np.nan)
+    # The distance rests on ranks, so it needs no moments, and no variation either.
+    doubts = (*fit.doubts, *doubts, *chosen.doubts)
+    return Estimate(value, mcse, tuple(d for d in doubts if d.cause not in _HARMLESS))
 
 
-def _matching_draws(idata: Any, chosen: Quantities) -> tuple[Floats, int, Ints]:
-    """The other trace's draws of the same elements, found by label; NaN where it has none."""
-    posterior = get_group(idata, "posterior")
-    if posterior is None or not {"chain", "draw"} <= posterior.sizes.keys():
-        raise SensitivityError("The other trace needs a posterior group with chains and draws.")
-    n_chains = posterior.sizes["chain"]
-    values = np.full((n_chains * posterior.sizes["draw"], len(chosen.elements)), np.nan)
-    labels = pd.Index([element.label for element in chosen.elements])
-    held = np.zeros(len(labels), bool)
-    for name, dims in {element.variable: element.index for element in chosen.elements}.items():
-        if name in posterior:
-            shared = [dim for dim in dims if dim in posterior[name].dims]
-            order = shared if len(shared) == len(dims) else []
-            draws = posterior[name].transpose("chain", "draw", *order, ...)
-            theirs = elements_of(name, draws.dims[2:], {dim: draws[dim] for dim in draws.dims})
-            columns = labels.get_indexer([element.label for element in theirs])
-            found = columns >= 0
-            values[:, columns[found]] = draws.values.reshape(len(values), -1)[:, found]
-            held[columns[found]] = True
-    if not held.any():
-        raise SensitivityError(
-            f"The other trace has none of {list(labels[:6])}. Variables are matched by their names "
-            "and coordinates."
-        )
-    return values, n_chains, held
-
-
-def _prepared(
-    values: Floats, n_chains: int, weights: Floats | None = None
-) -> tuple[Floats, Batches, list[str]]:
-    """Finite draws, their batches, and any doubt about each column."""
+def _finite(values: Floats) -> Floats:
     finite = np.isfinite(values).all(axis=0)
-    values = values if finite.all() else np.where(finite, values, 0.0)
-    batches = batches_for(values, n_chains)
-    if weights is not None:
-        batches = min(batches, batches_for(np.nan_to_num(weights)[:, None], n_chains), key=len)
-    doubts = mixing_doubts(values, Spread.of(values, batches), n_chains)
-    return values, batches, np.where(finite, doubts, "draws that are not finite").tolist()
-
-
-def _blanked(distance: Estimate, values: Floats) -> Estimate:
-    finite = np.isfinite(values).all(axis=0)
-    return Estimate(*np.where(finite, [distance.value, distance.mcse], np.nan))
+    return values if finite.all() else np.where(finite, values, 0.0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
+from pymc_sensitivity.alternatives.second_fit import pooled_log_ratio
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.posterior import Posterior
@@ -66,11 +67,7 @@ def laplace(fit: Fit, rng: np.random.Generator) -> Approximation:
         whitened = (draws - mode) / spread @ factor.T
         old_ratio = -0.5 * (whitened**2).sum(axis=1) - posterior.log_density(draws, rows)
         new_ratio = -0.5 * (noise**2).sum(axis=1) - posterior.log_density(new, rows)
-    # Where the ratio cannot be evaluated, a draw stays with the distribution that it came from.
-    log_ratio = np.concatenate(
-        [np.where(np.isfinite(old_ratio), old_ratio, -np.inf),
-         np.where(np.isfinite(new_ratio), new_ratio, np.inf)]
-    )  # fmt: skip
+    log_ratio = pooled_log_ratio(old_ratio, new_ratio)
     return Approximation(posterior.visit(new, rows)[0], log_ratio)
 
 

@@ -9,11 +9,9 @@ from pymc.distributions.custom import CustomDistRV
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.alternatives.changes import (
-    Alternatives,
     Change,
     is_discrete,
     log_density,
-    read_alternatives,
 )
 from pymc_sensitivity.alternatives.support import Comparison, is_flat
 from pymc_sensitivity.errors import SensitivityError
@@ -24,17 +22,15 @@ from pymc_sensitivity.model.priors.blocks import Noise, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.marginals.tails import is_shared
-
-_CELLS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
 class Reweighting:
     """One alternative, as weights on the draws."""
 
-    name: str
-    changes: tuple[Change, ...]
     comparisons: tuple[Comparison, ...]
     #: (draw,) log of the alternative prior over the nominal one.
     log_weights: Floats
@@ -42,44 +38,26 @@ class Reweighting:
     #: is the slope of that quantity's mean as the alternative is mixed into the prior.
     direction: Floats
     #: Why the weights cannot stand for the alternative, whatever their Pareto k.
-    doubts: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
     #: Why the mean weight is not the Bayes factor; empty if it is.
     unnormalised: str
 
-    @property
-    def description(self) -> str:
-        return ", ".join(map(str, self.changes))
 
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(change.variable for change in self.changes))
+class Weigher:
+    """Weighs the draws of one Fit."""
 
-    @property
-    def log_normaliser(self) -> float:
-        """What to add to the log of the mean weight for the log Bayes factor."""
-        return np.nan if self.unnormalised or self.doubts else 0.0
-
-
-def reweightings(fit: Fit, alternatives: Alternatives) -> list[Reweighting]:
-    """Weights for one alternative, a list of them, or a mapping from names to them."""
-    weigher = _Weigher(fit)
-    read = read_alternatives(fit, weigher.priors, alternatives)
-    return [weigher.reweighting(name, changes) for name, changes in read.items()]
-
-
-class _Weigher:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.priors = fit, Priors(fit.model)
         self._terms: dict[str, TensorVariable] = {}
 
-    def reweighting(self, name: str, changes: tuple[Change, ...]) -> Reweighting:
+    def reweighting(self, changes: tuple[Change, ...]) -> Reweighting:
         with np.errstate(all="ignore"):
             parts = [self._noise(c) if c.replaced == "noise" else self._direct(c) for c in changes]
             log_weights, directions, comparisons = zip(*parts, strict=True)
             total, direction = np.sum(log_weights, axis=0), np.sum(directions, axis=0)
-        doubts = tuple(filter(None, (comparison.doubt() for comparison in comparisons)))
+        doubts = tuple(Doubt(Cause.SUPPORT, comparison.doubt()) for comparison in comparisons)
         unnormalised = next(filter(None, map(self._unnormalised, comparisons)), "")
-        return Reweighting(name, changes, comparisons, total, direction, doubts, unnormalised)
+        return Reweighting(comparisons, total, direction, doubts, unnormalised)
 
     def _checked_density(self, change: Change, value: TensorVariable) -> TensorVariable:
         shape, dist = change.old.shape, change.new.dist
@@ -149,8 +127,7 @@ class _Weigher:
     def _runs(self, change: Change, size: int) -> list[slice]:
         if change.position is not None:
             return [change.elements]
-        step = max(_CELLS_AT_ONCE // self.fit.n_rows, 1)
-        return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+        return chunks(size, self.fit.n_rows)
 
     def _unnormalised(self, comparison: Comparison) -> str:
         change = comparison.change

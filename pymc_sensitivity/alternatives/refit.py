@@ -1,6 +1,7 @@
 """Sample a model again under an alternative prior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,13 @@ from pymc_sensitivity.alternatives.edited_model import edited_model
 from pymc_sensitivity.alternatives.log_weights import Reweighting
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
-from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.stats.arrays import Floats
 
 _FEWEST_CHAINS, _MOST_CHAINS = 2, 4
 _FEWEST_DRAWS, _MOST_DRAWS = 1000, 5000
 
 
-def draws_under(
-    fit: Fit, rival: Reweighting, chosen: Quantities, sample_kwargs: Mapping[str, Any]
-) -> tuple[Floats, int, list[str]]:
-    """The quantities' (draw, quantity) values in a refit, its number of chains, and any doubts."""
+def refitted(fit: Fit, rival: Reweighting, sample_kwargs: Mapping[str, Any]) -> tuple[Fit, int]:
+    """The nominal model at the draws of a refit, with the refit's doubts; and how many chains."""
     edited = edited_model(fit.model, rival.comparisons)
     defaults = {
         "chains": int(np.clip(fit.n_chains, _FEWEST_CHAINS, _MOST_CHAINS)),
@@ -39,18 +36,18 @@ def draws_under(
         raise SensitivityError(str(error).splitlines()[0]) from error
     free = {variable.name: refit.values(variable.name) for variable in fit.model.free_RVs}
     moved = fit.with_values(free, np.zeros(refit.n_rows, int))
-    return chosen.at(moved), refit.n_chains, [str(doubt.text) for doubt in refit.doubts]
+    return replace(moved, doubts=refit.doubts), refit.n_chains
 
 
 def _start(fit: Fit, rival: Reweighting, edited: pm.Model) -> dict[str, Any]:
     """A nominal draw that the alternative allows, or else the model's own initial values."""
     free = {variable.name for variable in edited.free_RVs}
     allowed = np.flatnonzero(np.isfinite(rival.log_weights))
-    start = {}
+    start, changed = {}, {comparison.change.variable for comparison in rival.comparisons}
     for variable in fit.model.free_RVs:
         name, own = variable.name, fit.model.rvs_to_initial_values.get(variable)
         if name in free and allowed.size and name not in fit.missing:
             start[name] = np.array(fit.read(variable, allowed[-1:])[0], variable.type.dtype)
-        elif name in free and name not in rival.variables and isinstance(own, np.ndarray):
+        elif name in free and name not in changed and isinstance(own, np.ndarray):
             start[name] = own
     return start

@@ -11,12 +11,12 @@ from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.importance import shortened, smooth
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.reweight import Targets, shifts_under
+from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K
 
 __all__ = ["EDITS", "EditShifts", "element_edits", "pooled_edits"]
 
 NOT_APPLICABLE, REWEIGHTED, FIRST_ORDER, UNTRUSTED = range(4)
 # Past these limits the weights understate a change of sd or interval, and add noise to the rest.
-_LARGEST_PARETO_K = 0.5
 _LEAST_EFFICIENCY = 0.15
 _CELLS_AT_ONCE = 400_000
 
@@ -113,9 +113,9 @@ def _runs(z: Floats) -> list[slice]:
 def _fill(result: EditShifts, priors: Ints, ratios: Ratios, targets: Targets) -> None:
     """Reweight under each ratio. Where the draws cannot go all the way, go part and extrapolate."""
     log_weights = np.concatenate([ratio.T for ratio in ratios.values()], dtype=float)
-    weights = smooth(log_weights)
+    weights = smooth(log_weights, targets.batches)
     stretch = np.ones(len(log_weights))
-    far = ~weights.trusted | (weights.pareto_k > _LARGEST_PARETO_K)
+    far = ~weights.trusted | (weights.pareto_k > FINITE_VARIANCE_K)
     far |= weights.efficiency < _LEAST_EFFICIENCY
     if far.any():
         weights.values[far], power = shortened(log_weights[far])

@@ -1,5 +1,6 @@
 """How predictions change under another prior, another likelihood or an approximation."""
 
+import json
 from collections.abc import Mapping
 from math import prod
 from numbers import Integral
@@ -8,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_sensitivity.alternatives.alternative import Alternative, read_alternatives
+from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_elements
-from pymc_sensitivity.predictive.densities import CURVES, Sweep, Table, joined
+from pymc_sensitivity.predictive.densities import CURVES, DensityGrids, Table, joined
 from pymc_sensitivity.predictive.influence import predictive_influence
 from pymc_sensitivity.predictive.new_data import data_replacements
 from pymc_sensitivity.predictive.outcome import NotPredictable, Outcome
+from pymc_sensitivity.predictive.result import predictive_group
 from pymc_sensitivity.predictive.rivals import (
     as_rival,
-    read_alternatives,
     sampling_quality,
 )
 from pymc_sensitivity.progress import progress
-from pymc_sensitivity.results.builder import Kind, stamp
-from pymc_sensitivity.results.predictive import predictive_group
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import (
     Coords,
@@ -36,8 +37,10 @@ from pymc_sensitivity.results.selection import (
 from pymc_sensitivity.results.trace import set_group
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
-from pymc_sensitivity.stats.monte_carlo import batch_numbers
+from pymc_sensitivity.stats.doubts import Doubt
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, refuse_few_draws
 
+MOST_ALTERNATIVES = 50
 MOST_OBSERVATIONS = 200_000
 #: The most numbers that the stored curves may hold: 400 MB.
 MOST_CURVE_VALUES = 50_000_000
@@ -114,7 +117,7 @@ def compute_predictive_sensitivity(
     if coords is not None and not isinstance(coords, Mapping):
         raise SensitivityError('coords maps dimensions to labels, as in {"site": ["a", "b"]}.')
     fit, rng, data = bind(idata, model), np.random.default_rng(random_seed), data or {}
-    batches, doubts = sampling_quality(fit)
+    refuse_few_draws(fit.n_rows)
     outcomes, skipped = _outcomes(fit, var_names, filter_vars, data, rng)
     chosen = [_positions(outcome, None if data else coords) for outcome in outcomes]
     total = sum(map(len, chosen))
@@ -123,34 +126,31 @@ def compute_predictive_sensitivity(
     elements = _elements(outcomes, chosen, coords, bool(data))
     places = _checked_locations(locations, total)
 
-    alternatives = read_alternatives(fit, alternative, rng)
+    alternatives = read_alternatives(fit, alternative, laplace=True)
+    _refuse_alternatives(alternatives)
     _refuse_size(total, len(alternatives), points * curves)
-    weights = [a.weights for a in alternatives if a.weights is not None]
-    if weights:
-        weighted = batches_for(np.nan_to_num(np.column_stack(weights)), fit.n_chains)
-        batches = min(batches, weighted, key=len)
-    count = min(len(a.batches or batches) for a in alternatives)
-    count = min(count, len(batches))
-
+    engine = Engine(fit, rng=rng)
+    answers = [engine.answer(one) for one in alternatives]
+    batches, own_batches, doubts = _batches(fit, answers)
+    count = min(map(len, [batches, *own_batches]))
     tables: list[Table] = []
     with progress("Predictive densities", total, progressbar) as advance:
         for outcome, positions in zip(outcomes, chosen, strict=True):
-            rivals = [as_rival(a, outcome, batches, count, data) for a in alternatives]
-            sweep = Sweep(outcome, batch_numbers(batches, count), rivals, points, curves)
-            tables.append(sweep.run(positions, advance))
-    table = joined(tables)
-
+            rivals = [
+                as_rival(answer, outcome, (batches, own), count, data)
+                for answer, own in zip(answers, own_batches, strict=True)
+            ]
+            grids = DensityGrids(outcome, batch_numbers(batches, count), rivals, points, curves)
+            tables.append(grids.run(positions, advance))
     group = predictive_group(
-        table,
+        joined(tables),
         elements,
-        alternatives={
-            "alternative": [a.name for a in alternatives],
-            "kind": [a.kind for a in alternatives],
-            "description": [a.description for a in alternatives],
-        },
-        pareto_k=[a.pareto_k for a in alternatives],
-        doubts=[[*doubts, *a.doubts] for a in alternatives],
-        locations=places,
+        answers,
+        doubts,
+        places,
+        posterior=fit.posterior,
+        settings={"points": points, "new_data": list(data), "random_seed": random_seed},
+        not_assessed=skipped,
     )
     changed = list(dict.fromkeys(name for a in alternatives for name in a.variables))
     priors = changed if prior_var_names is None else prior_var_names
@@ -158,19 +158,38 @@ def compute_predictive_sensitivity(
     if len(priors):
         influence, priors_skipped = predictive_influence(fit, group, outcomes, chosen, priors)
         group = group.merge(influence)
-    settings = {"points": points, "new_data": list(data), "random_seed": random_seed}
-    group = stamp(
-        group,
-        Kind.PREDICTIVE,
-        fit.posterior,
-        settings=settings,
-        not_assessed=skipped,
-        priors_not_assessed=priors_skipped,
-    )
+    group.attrs["priors_not_assessed"] = json.dumps(priors_skipped)
     if not extend_inferencedata:
         return group
     set_group(idata, PREDICTIVE_GROUP, group)
     return idata
+
+
+def _refuse_alternatives(alternatives: list[Alternative]) -> None:
+    if len(alternatives) > MOST_ALTERNATIVES:
+        raise SensitivityError(f"Give from 1 to {MOST_ALTERNATIVES} alternatives.")
+    if any(one.second_fit and one.second_fit.model is None for one in alternatives):
+        raise SensitivityError("A second trace needs its model: pass the pair (trace, model).")
+
+
+def _batches(
+    fit: Fit, answers: list[Answer]
+) -> tuple[Batches, list[Batches], list[tuple[Doubt, ...]]]:
+    """Batches of the nominal draws and of each answer's, and each answer's doubts."""
+    batches, unmixed = sampling_quality(fit, fit.n_chains)
+    weights = [a.weights.values[0] for a in answers if a.weights is not None and a.fit is None]
+    if weights:
+        weighted = batches_for(np.nan_to_num(np.column_stack(weights)), fit.n_chains)
+        batches = min(batches, weighted, key=len)
+    own_batches, doubts = [], []
+    for answer in answers:
+        own, found = batches, (*fit.doubts, unmixed, *answer.doubts)
+        if answer.fit is not None and answer.method is not Method.LAPLACE:
+            own, doubt = sampling_quality(answer.fit, answer.n_chains)
+            found += (doubt.worded(after=" under the alternative"),)
+        own_batches.append(own)
+        doubts.append(found)
+    return batches, own_batches, doubts
 
 
 def _outcomes(

@@ -1,7 +1,7 @@
 """Predictive densities and their distances, a few observations at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,15 +17,12 @@ from pymc_sensitivity.predictive.distances import (
 )
 from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.monte_carlo import jackknife_error, replicated
+from pymc_sensitivity.stats.chunks import CACHE, chunk_size, chunks
+from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated, stacked
 from pymc_sensitivity.stats.quadrature import Axis, Rule
 
 TAIL = 1e-6
 PILOT_COMPONENTS = 16
-# Numbers held at once: parameters of a chunk, sums of a block, and densities of a tile.
-CHUNK_ELEMENTS = 2**21
-BLOCK_ELEMENTS = 2**19
-TILE_ELEMENTS = 2**16
 # A grid whose densities miss a total of one by more is made four times finer, at most twice.
 MASS_TOLERANCE = 2e-3
 REFINEMENTS = 2
@@ -77,10 +74,8 @@ class _Source:
     def tiles(self, z: Floats) -> Iterator[tuple[int, slice, slice, Floats]]:
         """The log-density in pieces that fit the cache, none of which spans two batches."""
         edges = np.searchsorted(self.batch, np.arange(self.batch[-1] + 2))
-        n_draws = min(np.diff(edges).max(), max(TILE_ELEMENTS // z.shape[1], 64))
-        n_observations = max(TILE_ELEMENTS // (z.shape[1] * n_draws), 1)
-        for first in range(0, len(z), n_observations):
-            observations = slice(first, first + n_observations)
+        n_draws = min(np.diff(edges).max(), chunk_size(z.shape[1], CACHE, 64))
+        for observations in chunks(len(z), z.shape[1] * n_draws, CACHE):
             for batch, stop in enumerate(edges[1:]):
                 for start in range(edges[batch], stop, n_draws):
                     draws = slice(start, min(start + n_draws, stop))
@@ -105,7 +100,7 @@ class _Source:
         return np.asarray(total - np.log(len(self.batch)))
 
 
-class Sweep:
+class DensityGrids:
     """Compares one variable's predictive densities with those of each rival."""
 
     def __init__(
@@ -132,31 +127,27 @@ class Sweep:
 
     def run(self, positions: Ints, advance: Callable[[int], None]) -> Table:
         """The results for some flat elements of the variable."""
-        count = int(np.clip(2**21 // (len(positions) * len(self.sources)), 64, 512))
+        count = min(chunk_size(len(positions) * len(self.sources), at_least=64), 512)
         pilot = np.vstack(
             [s.outcome.draws(_typical_rows(s, count), positions) for s in self.sources]
         )
 
         width = sum(source.outcome.width * len(source.batch) for source in self.sources)
-        step = max(CHUNK_ELEMENTS // width, 1)
         tables = []
-        for start in range(0, len(positions), step):
-            chunk = slice(start, start + step)
+        for chunk in chunks(len(positions), width):
             tables.append(self._chunk(positions[chunk], pilot[:, chunk]))
             advance(len(positions[chunk]))
-        bounds = np.array(
-            [
-                astuple(r.bounds.posterior_distance(r.batch))[:2] if r.bounds else (np.nan, np.nan)
-                for r in self.rivals
-            ]
+        unknown = Estimate(np.nan, np.nan)
+        bounds = stacked(
+            [r.bounds.posterior_distance(r.batch) if r.bounds else unknown for r in self.rivals]
         )
         table = joined(tables)
         # On shared weights equation 6 is exact, so only the grid's error could break it.
         shared = [rival.bounds is rival.distances for rival in self.rivals]
-        table["l1"] = np.minimum(table["l1"], np.where(shared, bounds[:, 0], np.inf))
+        table["l1"] = np.minimum(table["l1"], np.where(shared, bounds.value, np.inf))
         return table | {
-            "l1_bound": np.tile(bounds[:, 0], (len(positions), 1)),
-            "l1_bound_mcse": np.tile(bounds[:, 1], (len(positions), 1)),
+            "l1_bound": np.tile(bounds.value, (len(positions), 1)),
+            "l1_bound_mcse": np.tile(bounds.mcse, (len(positions), 1)),
             "discrete": np.full(len(positions), self.discrete),
         }
 
@@ -183,10 +174,9 @@ class Sweep:
 
     def _refined(self, sources: list[_Source], axis: Axis, count: int, left: int) -> Table:
         used = (axis.rule(count).weight > 0).sum(axis=0).max()
-        step = max(
-            BLOCK_ELEMENTS // (used * len(self.counts) * self.sources[0].weights.shape[1]), 1
-        )
-        blocks = np.split(np.arange(len(axis.centre)), range(step, len(axis.centre), step))
+        # Each of the replicated sums is copied a few times over.
+        each = 4 * used * len(self.counts) * self.sources[0].weights.shape[1]
+        blocks = [np.arange(run.start, run.stop) for run in chunks(len(axis.centre), each)]
         table = joined(
             [self._block([s.take(at) for s in sources], axis.take(at), count) for at in blocks]
         )

@@ -31,10 +31,9 @@ from pymc_sensitivity.predictive.new_data import (
 )
 from pymc_sensitivity.predictive.pushdown import diagonal, take_rows, unbroadcast
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.chunks import chunk_size
 
 Replacements = Mapping[Variable, Variable]
-
-BLOCK_ELEMENTS = 2**21
 
 
 class NotPredictable(SensitivityError):
@@ -203,7 +202,7 @@ def _given_a_draw(
             known = set(model.free_RVs) - {parent}
             draws = _simulate(fit, Pointwise(parent_rv, known, 0), np.arange(fit.n_rows), rng)
             missing = {name: why for name, why in fit.missing.items() if name != parent.name}
-            fit = replace(fit, stored=fit.stored | {parent: ArrayDraws(draws)}, missing=missing)
+            fit = replace(fit, stored={**fit.stored, parent: ArrayDraws(draws)}, missing=missing)
     return fit, rv
 
 
@@ -223,7 +222,7 @@ def _simulate(
         drawn = pointwise.draw(parameters, len(block), rng)
         parts.append(drawn if keep is None else drawn.reshape(len(block), -1)[:, keep])
         start += step
-        step = max(BLOCK_ELEMENTS // sum(array[0].size for array in (drawn, *parameters)), 1)
+        step = chunk_size(sum(array[0].size for array in (drawn, *parameters)))
     return np.concatenate(parts)
 
 

@@ -1,29 +1,73 @@
 """Importance weights, and whether they can be believed."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.thresholds import FEWEST_WEIGHTED_DRAWS, HIGHEST_PARETO_K
+from pymc_sensitivity.stats.convergence import mixing_doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
+from pymc_sensitivity.stats.thresholds import (
+    FEWEST_WEIGHTED_DRAWS,
+    FINITE_VARIANCE_K,
+    HIGHEST_PARETO_K,
+)
+from pymc_sensitivity.stats.usable import varies
 
 # Pareto smoothing needs five draws in a tail of one fifth.
 _FEWEST_TO_SMOOTH = 25
 _MOST_HALVINGS = 12
-_NEARLY_EQUAL = 3.0
+_NEARLY_EQUAL, _NEARLY_EFFICIENT = 3.0, 0.9
 
 
-class Weights(NamedTuple):
+@dataclass(frozen=True)
+class Weights:
     """Sets of weights along the first axis. A set that is undefined is NaN throughout."""
 
     #: (set, draw), averaging one.
     values: Floats
+    batches: Batches
     trusted: Bools
     #: NaN where no tail was fitted: the weights are plainly even, or take few values.
     pareto_k: Floats
-    #: The effective sample size, as a share of the draws.
+    #: The share of the draws' precision that uneven weights leave.
     efficiency: Floats
+    #: The share that the chains' autocorrelation leaves: ArviZ's `r_eff`.
+    relative_efficiency: Floats
+
+    @property
+    def effective_draws(self) -> Floats:
+        return np.nan_to_num(self.values.shape[1] * self.efficiency * self.relative_efficiency)
+
+    def doubts(self, n_chains: int) -> tuple[Doubt, ...]:
+        """Why each set cannot be used."""
+        mixing = mixing_doubt(np.where(self.trusted, self.values.T, 1), n_chains)
+        uneven = Doubt.each(Cause.WEIGHTS, map(self._fault, range(len(self.values))))
+        return uneven, mixing.worded("the weights have ")
+
+    def _fault(self, at: int) -> str:
+        n = self.values.shape[1]
+        if self.trusted[at]:
+            return ""
+        if np.isnan(self.efficiency[at]):
+            return "the alternative's density is zero at every draw, or undefined at some"
+        if self.pareto_k[at] > pareto_k_limit(n):
+            return f"Pareto k is {self.pareto_k[at]:.2f}: the draws do not reach this posterior"
+        return f"the weights rest on about {self.effective_draws[at]:.0f} of the {n:,} draws"
+
+    def tail_doubt(self, values: Floats) -> Doubt:
+        """Which columns of (draw, quantity) are too heavy-tailed for the first set's own tail."""
+        texts = np.full(values.shape[1], "", object)
+        heavy = self.pareto_k[0] > FINITE_VARIANCE_K and self.efficiency[0] <= _NEARLY_EFFICIENT
+        for at in np.flatnonzero(varies(values) & heavy & self.trusted[0]):
+            standard = (values[:, at] - values[:, at].mean()) / values[:, at].std()
+            terms = self.values[0] * np.hypot(1, standard)
+            _, pareto_k = pareto_smoothed(terms, self.relative_efficiency[0])
+            if pareto_k > pareto_k_limit(len(values)):
+                texts[at] = f"Pareto k is {pareto_k:.2f} for this quantity"
+        return Doubt(Cause.WEIGHTS, texts)
 
 
 def pareto_k_limit(n_draws: int) -> float:
@@ -31,7 +75,7 @@ def pareto_k_limit(n_draws: int) -> float:
     return float(min(HIGHEST_PARETO_K, 1 - 1 / np.log10(max(n_draws, 2))))
 
 
-def smooth(log_weights: Floats, *, always_fit: bool = False) -> Weights:
+def smooth(log_weights: Floats, batches: Batches, *, always_fit: bool = False) -> Weights:
     """Normalise (set, draw) log weights, with Pareto smoothing where they are uneven.
 
     With `always_fit`, every set gets a Pareto k and only nearly equal weights are excused from
@@ -41,15 +85,16 @@ def smooth(log_weights: Floats, *, always_fit: bool = False) -> Weights:
     values = _normalised(log_weights)
     even = values.max(axis=1) <= _NEARLY_EQUAL if always_fit else _even(values)
     pareto_k = np.full(len(values), np.nan)
+    r_eff = _relative_efficiency(values, batches)
     wanted = (always_fit | ~even) & ~np.isnan(values[:, 0]) & (n >= _FEWEST_TO_SMOOTH)
     for row in np.flatnonzero(wanted):
-        smoothed, pareto_k[row] = pareto_smoothed(values[row])
+        smoothed, pareto_k[row] = pareto_smoothed(values[row], r_eff[row])
         if not even[row]:
             values[row] = smoothed
     efficiency = _efficiency(values)
     light = np.where(np.isnan(pareto_k), values.max(axis=1) < n / 50, pareto_k <= pareto_k_limit(n))
-    trusted = even | (light & (efficiency * n >= FEWEST_WEIGHTED_DRAWS))
-    return Weights(values, trusted, pareto_k, efficiency)
+    trusted = even | (light & (efficiency * r_eff * n >= FEWEST_WEIGHTED_DRAWS))
+    return Weights(values, batches, trusted, pareto_k, efficiency, r_eff)
 
 
 def shortened(log_weights: Floats) -> tuple[Floats, Floats]:
@@ -83,20 +128,27 @@ def _efficiency(values: Floats) -> Floats:
     return np.asarray(values.shape[1] / np.einsum("en,en->e", values, values))
 
 
+def _relative_efficiency(values: Floats, batches: Batches) -> Floats:
+    means = np.add.reduceat(values, batches.edges[:-1], axis=1) / batches.sizes
+    with np.errstate(all="ignore"):
+        ess = (1 / _efficiency(values) - 1) / batch_means_error(means.T) ** 2
+    return np.where(ess > 0, np.minimum(ess / values.shape[1], 1), 1)
+
+
 def _even(values: Floats) -> Bools:
     """Whether no weight stands out, by a limit well inside that of truncated sampling, √n."""
     limit = max(_NEARLY_EQUAL, 0.2 * np.sqrt(values.shape[1]))
     return np.asarray((values.max(axis=1) <= limit) & (_efficiency(values) >= 0.25))
 
 
-def pareto_smoothed(values: Floats) -> tuple[Floats, float]:
+def pareto_smoothed(values: Floats, r_eff: float) -> tuple[Floats, float]:
     """One set of positive weights, smoothed to average one, and its Pareto k."""
     n = len(values)
-    tail = np.sort(values)[-int(min(n / 5, 3 * np.sqrt(n))) :]
+    tail = np.sort(values)[-int(min(n / 5, 3 * np.sqrt(n / r_eff))) :]
     # A tail of ties, as from a discrete or a uniform prior, has no shape to fit.
     if np.count_nonzero(np.diff(tail) > 1e-12 * tail[1:]) < max(4, len(tail) // 10):
         return values, np.nan
     with np.errstate(all="ignore"):
         # This takes log-likelihoods, whose negatives are the log weights.
-        smoothed, pareto_k = array_stats.psislw(-np.log(np.maximum(values, 1e-300)))
+        smoothed, pareto_k = array_stats.psislw(-np.log(np.maximum(values, 1e-300)), r_eff)
     return n * np.exp(smoothed), float(pareto_k)

@@ -39,6 +39,18 @@ class Estimate:
         return replace(self, doubts=(*self.doubts, *doubts))
 
 
+def stacked(estimates: Sequence[Estimate]) -> Estimate:
+    """Estimates of one shape along a new first axis, each with its own doubts."""
+    doubts = []
+    for at, estimate in enumerate(estimates):
+        for doubt in (doubt for doubt in estimate.doubts if doubt.holds.any()):
+            text = np.full((len(estimates), np.size(doubt.text)), "", object)
+            text[at] = doubt.text
+            doubts.append(replace(doubt, text=text))
+    values, errors = zip(*((estimate.value, estimate.mcse) for estimate in estimates), strict=True)
+    return Estimate(np.array(values), np.array(errors), tuple(doubts))
+
+
 @dataclass(frozen=True)
 class Batches:
     """Runs of consecutive draws, none of which holds part of one chain and part of another."""

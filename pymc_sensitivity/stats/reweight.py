@@ -8,14 +8,15 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.usable import varies
 
 INTERVAL = (0.025, 0.975)
 # The weighted CDF is found at these nominal probabilities, by one matrix product for all weights.
 _LOWER_RUNGS = np.array([0.001, 0.004, 0.011, 0.025, 0.055, 0.12, 0.25, 0.5])
 _WEIGHTS_AT_ONCE = 256
-_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class Targets:
         with np.errstate(all="ignore"):
             mean, sd = columns.mean(axis=1), columns.std(axis=1)
             quantiles = np.quantile(ordered, levels, axis=1).T
-            # Rounding error is not spread.
-            usable = np.isfinite(sd) & (sd > 1e-14 * np.abs(mean))
+            usable = varies(columns.T)
             standard = np.where(usable, (columns.T - mean) / sd, 0).astype(np.float32)
 
         def counts(probabilities: Floats) -> Ints:
@@ -100,9 +100,7 @@ def shifts_under(weights: Floats, targets: Targets) -> tuple[Floats, Floats]:
     # Only the departure from equal weights is summed, so small shifts survive single precision.
     excess = np.nan_to_num(weights - 1).astype(np.float32)
     height = max(n, len(targets.batches) * min(len(weights), _WEIGHTS_AT_ONCE))
-    width = max(1, _CELLS_AT_ONCE // (height * (len(targets.rungs) + 2)))
-    for first in range(0, n_quantities, width):
-        columns = slice(first, first + width)
+    for columns in chunks(n_quantities, height * (len(targets.rungs) + 2)):
         ladder = _Ladder(targets, columns)
         for start in range(0, len(weights), _WEIGHTS_AT_ONCE):
             rows = slice(start, start + _WEIGHTS_AT_ONCE)

@@ -39,6 +39,14 @@ def test_result_1_the_distance_falls_away_from_the_perturbed_level(chain, route)
         assert distance[3] >= distance[4]
 
 
+def test_several_alternatives_give_the_rows_of_each(chain):
+    model, idata = chain
+    rivals = {"prior": NARROWER, "trace": chain_fit(NARROWED, seed=1)[1]}
+    table = pms.compare_levels(idata, rivals, model=model)
+    for name, rival in rivals.items():
+        assert table.loc[name].equals(pms.compare_levels(idata, rival, model=model))
+
+
 def test_the_joint_distance_bounds_every_marginal(chain):
     model, idata = chain
     table = pms.compare_levels(idata, NARROWER, model=model)
@@ -86,7 +94,7 @@ def test_levels_of_a_varying_intercept_model(centred):
 
 
 @pytest.mark.parametrize(
-    ("prior", "reason"), [(pm.Normal.dist(8, 0.2), "refit"), (pm.Uniform.dist(50, 60), "refit")]
+    ("prior", "reason"), [(pm.Normal.dist(8, 0.2), "draws"), (pm.Uniform.dist(50, 60), "zero")]
 )
 def test_weights_that_cannot_be_trusted_are_flagged(chain, prior, reason):
     model, idata = chain
@@ -115,8 +123,7 @@ def test_bad_input(chain):
     model, idata = chain
     unrelated = trace_of(model, other=np.zeros(100))
     for alternative, message in [
-        ("laplace", "must be new priors"),
-        ({"a": NARROWER, "b": NARROWER}, "one alternative at a time"),
+        ("laplace", "maps variables"),
         (unrelated, "has none of"),
         (chain_fit(SDS, n=8)[1], "8 draws"),
     ]:

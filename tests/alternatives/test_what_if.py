@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.edited_model import edited_model
-from pymc_sensitivity.alternatives.log_weights import reweightings
+from pymc_sensitivity.alternatives.log_weights import Weigher
 from pymc_sensitivity.model.fit import bind
 
 N = 8000
@@ -48,6 +49,10 @@ def hierarchy(centred=True):
     return trace(dict.fromkeys(draws, ("g",)), {"g": list("abc")}, mu=mu, **draws), model
 
 
+def reweightings(fit, given):
+    return [Weigher(fit).reweighting(one.changes) for one in read_alternatives(fit, given)]
+
+
 def first(result):
     return result.isel(alternative=0, quantity=0)
 
@@ -85,6 +90,27 @@ def test_lists_and_names():
     assert named["mean"].sel(alternative="as before", quantity="up") == pytest.approx(
         0.81, abs=0.02
     )
+
+
+def test_second_fits_are_read_beside_priors():
+    idata, model = hierarchy()
+    other = trace(mu=rng().normal(3, 0.5, N))
+    quantities = {"high": model["mu"] > 3, "gap": model["theta"][0] - model["mu"]}
+    rivals = {"again": (idata, model), "other": other, "prior": {"mu": pm.Normal.dist(0, 1.5)}}
+    result = pms.what_if(idata, rivals, model=model, var_names="mu", quantities=quantities)
+    assert result["method"].values.tolist() == ["second fit", "second fit", "reweighted"]
+    assert (result["shift"].sel(alternative="again") == 0).all()
+    row = result.sel(alternative="other")
+    np.testing.assert_allclose(row["mean"], [3, 0.5, np.nan], atol=0.02)
+    assert row["reason"].values.tolist() == ["", "", "not in the other trace"]
+
+
+def test_autocorrelation_lowers_the_effective_draws():
+    idata, model = located()
+    sticky = trace(x=np.repeat(rng().normal(0.8, 0.8**0.5, N // 10), 10))
+    rival = {"x": pm.Normal.dist(0, 1)}
+    free, slow = (pms.what_if(d, rival, model=model)["effective_draws"] for d in (idata, sticky))
+    assert 5 < free / slow < 20
 
 
 def test_improper_nominal_prior():

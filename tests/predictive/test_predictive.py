@@ -297,7 +297,7 @@ def test_the_influence_on_the_predictive_density_is_equation_2(discrete):
 def test_untrustworthy_weights_are_flagged():
     result = compute(regression(n=1000), [{"beta": pm.Normal.dist(4, 0.1)}, NARROW])
     assert result["reliable"].all("observation").values.tolist() == [False, True]
-    assert "refit" in result["reason"].values[0, 0]
+    assert "draws" in result["reason"].values[0, 0]
 
 
 def test_the_group_is_stored_attached_and_goes_stale(tmp_path):
@@ -343,8 +343,8 @@ def test_memory_is_bounded_at_ten_thousand_observations():
 @pytest.mark.parametrize(
     ("alternative", "options", "message"),
     [
-        ("gaussian", {}, "alternative must be"),
-        ([], {}, "from 1 to"),
+        ("gaussian", {}, "maps variables"),
+        ([], {}, "Give one, a list"),
         (regression(n=100)[0], {}, "needs its model"),
         (gamma_poisson(n=100), {}, "discrete in one model"),
         (regression(n=100, x=X[:3], y=Y[:3]), {}, "same observations"),

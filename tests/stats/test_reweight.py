@@ -13,9 +13,9 @@ BATCHES = Batches.of(4, 1000)
 
 
 def reweighted_shifts(log_weights, targets):
-    weights = smooth(log_weights)
+    weights = smooth(log_weights, Batches.of(1, log_weights.shape[1]))
     shift, mcse = shifts_under(weights.values, targets)
-    return SimpleNamespace(shift=shift, mcse=mcse, **weights._asdict())
+    return SimpleNamespace(shift=shift, mcse=mcse, **vars(weights))
 
 
 def shifts(log_weights, x):
