@@ -145,9 +145,8 @@ class Weigher:
     def _keeps_ordered_share(self, comparison: Comparison) -> bool:
         """Ordering keeps the same share, one in n!, of any independent and identical prior."""
         change = comparison.change
-        causes = set(self.priors.reshaped.values())
         return (
-            causes == {f"an ordered transform on {change.variable}"}
+            all(cause.orders(change.variable) for cause in self.priors.reshaped.values())
             and not self.fit.model.potentials
             and change.position is None
             and not (support_axes(change.old.dist) or support_axes(change.new.dist))

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.gradient import NullTypeGradError, disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -20,7 +22,6 @@ from pymc_sensitivity.model.graph import (
     as_plain,
     is_random,
     lower_dims,
-    op_name,
     placeholder,
     rebuild,
     scalar_constant,
@@ -28,6 +29,7 @@ from pymc_sensitivity.model.graph import (
     stand_ins,
 )
 from pymc_sensitivity.model.log_density import log_terms, observed_values
+from pymc_sensitivity.model.operations import COMPARISONS, SUMS, made_by
 from pymc_sensitivity.model.priors.declared import is_imputed
 from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites, support_edges
 from pymc_sensitivity.model.stabilize import stabilize
@@ -39,7 +41,6 @@ EDGE_WIDTHS = (1.0, 0.5, 0.25, 0.125)
 #: A hyperparameter with more elements is passed over, unless it is asked for by name.
 MOST_ELEMENTS = 200
 
-_COMPARISONS = frozenset({"LT", "LE", "GT", "GE", "EQ", "NEQ"})
 _NO_GRADIENT = (NullTypeGradError, NotImplementedError, MethodNotDefined, TypeError)
 _MOVES_EDGE = "it moves an edge of the support in a way that cannot be followed"
 
@@ -185,27 +186,17 @@ class Differentiator:
 
     def _cuts_off(self, expr: Variable, h: Variable, only_infinite: bool = False) -> bool:
         """Whether `h` is compared with something random; optionally, only to rule values out."""
-        conditions = [expr]
         if only_infinite:
-            nodes = [(op_name(v), v.owner.inputs) for v in ancestors([expr]) if v.owner]
-            conditions = [
-                inputs[0]
-                for name, inputs in nodes
-                if name == "Switch" and -np.inf in map(scalar_constant, inputs[1:])
-            ]
-            conditions += [
-                i for name, ins in nodes if name == "CheckParameterValue" for i in ins[1:]
-            ]
-            conditions = [c for condition in conditions for c in _comparisons(condition)]
+            conditions = [c for rule in _support_conditions(expr) for c in _comparisons(rule)]
         else:
-            conditions = [v for v in ancestors(conditions) if op_name(v) in _COMPARISONS]
+            conditions = [v for v in ancestors([expr]) if made_by(v, *COMPARISONS)]
         for comparison in conditions:
             found = sources([comparison])
             if h in found and not self.restore.keys().isdisjoint(found):
                 # A check that a product of positive things is positive rules nothing out.
                 sides = [h in sources([side]) for side in comparison.owner.inputs]
                 against_zero = 0 in map(scalar_constant, comparison.owner.inputs)
-                scaled = op_name(comparison.owner.inputs[sides.index(True)]) not in ("Sub", "Add")
+                scaled = not made_by(comparison.owner.inputs[sides.index(True)], *SUMS)
                 if not (against_zero and scaled):
                     return True
         return False
@@ -226,14 +217,26 @@ class Differentiator:
         return elements_of(hyper.name, [dim for dim, _ in axes], dict(axes))
 
 
+def _support_conditions(term: Variable) -> Iterator[Variable]:
+    """The conditions that can make a log-density minus infinity."""
+    for variable in ancestors([term]):
+        if made_by(variable, CheckParameterValue):
+            yield from variable.owner.inputs[1:]
+        elif made_by(variable, ps.Switch):
+            condition, *branches = variable.owner.inputs
+            if -np.inf in map(scalar_constant, branches):
+                yield condition
+
+
 def _comparisons(condition: Variable) -> Iterator[Variable]:
     """The comparisons that a logical expression joins."""
-    if op_name(condition) in _COMPARISONS:
+    if made_by(condition, *COMPARISONS):
         yield condition
-    elif op_name(condition) == "AND" and {"EQ", "IsInf"} & {*map(op_name, condition.owner.inputs)}:
-        return  # A guard for a single point, such as 0 ** 0.
     elif condition.owner is not None and condition.type.dtype == "bool":
-        for part in condition.owner.inputs:
+        parts = condition.owner.inputs
+        if made_by(condition, ps.AND) and any(made_by(part, ps.EQ, ps.IsInf) for part in parts):
+            return  # A guard for a single point, such as 0 ** 0.
+        for part in parts:
             yield from _comparisons(part)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions import transforms
 from pymc.distributions.mixture import MixtureTransformWarning
 from pymc.distributions.mixture import _HurdleRV as HurdleRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV as LKJCholeskyCovRV
@@ -61,6 +62,8 @@ __all__ = [
     "dispatch_logprob",
     "draw_shape",
     "inner_graph",
+    "print_name",
+    "transform_type",
     "xtensor_from_tensor",
 ]
 
@@ -75,6 +78,20 @@ def default_transform(dist: Variable) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MixtureTransformWarning)
         return _default_transform(dist.owner.op, dist)
+
+
+def transform_type(transform: Any) -> type:
+    """The type of a transform; for one of `pymc.dims`, that of its ordinary twin."""
+    kind = type(transform)
+    # Not imported, because importing `pymc.dims` warns in PyMC 5.
+    if kind.__module__ == "pymc.dims.distributions.transforms":
+        return getattr(transforms, kind.__name__, kind)
+    return kind
+
+
+def print_name(op: Any) -> str:
+    """What PyMC calls an operation when it prints a model."""
+    return str(getattr(op, "_print_name", [type(op).__name__])[0])
 
 
 def draw_shape(node: Apply) -> tuple[Any, ...]:

@@ -11,6 +11,9 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
+from pymc_sensitivity.model.compat import xtensor_from_tensor
+from pymc_sensitivity.model.operations import unwrap, value_inputs
+
 #: Given a node, what to put in place of its outputs, or None to keep them.
 Rule = Callable[[Apply], Sequence[Variable] | None]
 
@@ -31,8 +34,7 @@ def core_name(variable: Variable) -> str:
 
 def scalar_constant(x: Variable) -> float | None:
     """The number that a variable plainly holds throughout, if it does."""
-    while (name := op_name(x)) in ("DimShuffle", "Cast", "Second", "Alloc"):
-        x = x.owner.inputs[name == "Second"]
+    x = unwrap(x)
     return float(x.data.item()) if isinstance(x, Constant) and np.size(x.data) == 1 else None
 
 
@@ -71,10 +73,8 @@ def sources(outputs: Iterable[Variable], stop: Collection[Variable] = ()) -> lis
         seen.add(variable)
         if variable in stop or variable.owner is None or is_random(variable):
             found.append(variable)
-        elif (name := op_name(variable)) == "Second":
-            stack.append(variable.owner.inputs[1])
-        elif name not in ("Shape", "Shape_i"):
-            stack.extend(variable.owner.inputs)
+        else:
+            stack.extend(value_inputs(variable))
     return found
 
 
@@ -93,9 +93,6 @@ def placeholder(variable: Variable) -> tuple[Any, Any]:
     if not has_dims(variable):
         plain = variable.type(name=variable.name)
         return plain, plain
-    # Imported here because importing it warns that it is experimental.
-    from pytensor.xtensor.basic import xtensor_from_tensor
-
     plain = as_plain(variable).type(name=variable.name)
     return plain, xtensor_from_tensor(plain, dims=variable.type.dims)
 

@@ -1,14 +1,12 @@
 """How far above the data each variable of a hierarchy stands."""
 
-from collections import defaultdict
-
-import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
+from pymc_sensitivity.model.priors.declared import children_of
+from pymc_sensitivity.model.priors.random_effects import non_centred_stages
 
 
 def variable_levels(fit: Fit) -> dict[str, int]:
@@ -20,7 +18,7 @@ def variable_levels(fit: Fit) -> dict[str, int]:
     model = fit.model
     noise_of = non_centred_stages(fit)
     stages = {*model.free_RVs, *noise_of}
-    children = _children(model, stages)
+    children = children_of(model, stages)
     informed = informed_by_data(model)
     informed |= {stage for stage, noise in noise_of.items() if noise in informed}
 
@@ -40,42 +38,9 @@ def variable_levels(fit: Fit) -> dict[str, int]:
 
 def informed_by_data(model: pm.Model) -> set[Variable]:
     """The observed variables, the Potentials, and every free variable above one of them."""
-    children = _children(model, set(model.free_RVs))
+    children = children_of(model, set(model.free_RVs))
     informed = {*model.observed_RVs, *model.potentials}
     for variable in reversed(model.free_RVs):
         if not informed.isdisjoint(children[variable]):
             informed.add(variable)
     return informed
-
-
-def non_centred_stages(fit: Fit) -> dict[Variable, Variable]:
-    """Deterministics such as `mu + tau * z`, each with the standard noise that feeds it alone."""
-    model = fit.model
-    named = {*model.free_RVs, *model.deterministics}
-    children = _children(model, named)
-    stages: dict[Variable, Variable] = {}
-    for noise in reversed(model.free_RVs):
-        if len(children[noise]) != 1 or not _is_standard_normal(noise):
-            continue
-        [stage] = children[noise]
-        if stage in model.deterministics and stage not in stages and children[stage]:
-            has_parents = len(set(model.free_RVs).intersection(sources([stage]))) > 1
-            if has_parents and fit.shape(str(stage.name)) == fit.shape(noise.name):
-                stages[stage] = noise
-    return stages
-
-
-def _children(model: pm.Model, nodes: set[Variable]) -> dict[Variable, list[Variable]]:
-    children = defaultdict(list)
-    for child in (*nodes, *model.observed_RVs, *model.potentials):
-        for parent in nodes.intersection(sources(child.owner.inputs if child.owner else [], nodes)):
-            children[parent].append(child)
-    return children
-
-
-def _is_standard_normal(variable: Variable) -> bool:
-    op = variable.owner.op
-    if not isinstance(getattr(op, "core_op", op), pm.Normal):
-        return False
-    mu, sigma = (constant_value(parameter) for parameter in variable.owner.inputs[-2:])
-    return bool(np.all(mu == 0) and np.all(sigma == 1))

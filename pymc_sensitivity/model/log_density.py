@@ -4,19 +4,13 @@ import warnings
 from collections.abc import Sequence
 
 import pymc as pm
-from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_sensitivity.model.graph import (
-    as_plain,
-    is_random,
-    lower_dims,
-    rebuild,
-    stand_ins,
-)
+from pymc_sensitivity.model.compat import dispatch_logprob
+from pymc_sensitivity.model.graph import as_plain, is_random, lower_dims, rebuild, stand_ins
 from pymc_sensitivity.model.stabilize import stabilize
 
 
@@ -66,8 +60,9 @@ def _direct_term(rv: Variable, values: dict[Variable, Variable]) -> Variable | N
     if sum(output in values for output in node.outputs) > 1:  # Data and their imputed part.
         return None
     try:
-        term = _logprob(node.op, (values[rv],), *rebuild(node.inputs, values))
-    except Exception:  # Some densities rely on that rewriting, to fold their constants say.
+        term = dispatch_logprob(node.op, (values[rv],), *rebuild(node.inputs, values))
+    except (NotImplementedError, TypeError, ValueError):
+        # Some densities rely on that rewriting. A real fault is raised again by the general route.
         return None
     is_clean = isinstance(term, Variable) and not any(map(is_random, ancestors([term])))
     return term if is_clean else None

@@ -1,9 +1,10 @@
 """Recognise PyTensor's operations by type, so that a user's own is never taken for one of them."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import pytensor.scalar as ps
-from pytensor.compile.ops import ViewOp
+from pytensor.compile.ops import FromFunctionOp, ViewOp
 from pytensor.graph.basic import Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse.math import Dot as SparseDot
@@ -25,6 +26,7 @@ from pytensor.tensor.subtensor import (
 
 from pymc_sensitivity.model import compat
 
+T = TypeVar("T")
 Types = tuple[type, ...]
 
 #: They read only the shape of their input.
@@ -56,6 +58,9 @@ DOTS: Types = (Dot, SparseDot, compat.XDot)
 PRODUCTS: Types = (ps.Mul, *DOTS, BatchedDot, Einsum, StructuredDot, compat.KroneckerProduct)
 #: They solve a linear system, whose right-hand side is their second input.
 SOLVES: Types = (compat.Solve, compat.SolveTriangular, compat.CholeskySolve)
+POWERS: Types = (ps.Pow, ps.Reciprocal, ps.Sqr, ps.Sqrt)
+#: Their result is never negative.
+MADE_POSITIVE: Types = (ps.Abs, ps.Exp, ps.Softplus)
 COMPARISONS: Types = (ps.LT, ps.LE, ps.GT, ps.GE, ps.EQ, ps.NEQ)
 
 
@@ -75,6 +80,18 @@ def operation(variable: Variable) -> Any:
 def made_by(variable: Variable, *types: type) -> bool:
     """Whether the `operation` that made a variable is of one of these types."""
     return isinstance(operation(variable), types)
+
+
+def look_up(table: Mapping[Any, T], op: Any) -> T | None:
+    """An operation's entry in a table that is keyed by PyMC's distributions, or by types."""
+    # A subclass may have another density, so only the exact type matches.
+    return next((v for key, v in table.items() if type(op) is getattr(key, "rv_type", key)), None)
+
+
+def is_custom_op(op: Any) -> bool:
+    """Whether an operation runs code that is neither PyTensor's nor PyMC's."""
+    is_upstream = type(op).__module__.startswith(("pytensor.", "pymc."))
+    return isinstance(op, FromFunctionOp) or not is_upstream
 
 
 def viewed(variable: Variable) -> Any:

@@ -11,8 +11,10 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.compat import Cholesky
 from pymc_sensitivity.model.fit.align import model_dims
-from pymc_sensitivity.model.graph import core_name, placeholder, rebuild, sources
+from pymc_sensitivity.model.graph import placeholder, rebuild, sources
+from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.results.selection import match_names
 
 BAD_SHAPE_OR_INDEX = (ValueError, IndexError, AssertionError, TypeError)
@@ -58,7 +60,7 @@ def refuse_moved_sites(
 ) -> None:
     """A Gaussian process at new inputs must be conditioned on the old ones, not rebuilt."""
     graph = ancestors(rv.owner.inputs, blockers=known)
-    factors = [v for v in graph if v not in known and core_name(v) == "Cholesky"]
+    factors = [v for v in graph if v not in known and made_by(v, Cholesky)]
     covariances = [v.owner.inputs[0] for v in factors]
     if observed and isinstance(rv.owner.op, pm.MvNormal | pm.MvStudentT):
         covariances.append(rv.owner.inputs[-1])

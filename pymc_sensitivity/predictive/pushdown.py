@@ -2,14 +2,16 @@
 
 from functools import cache
 
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import AllocDiag, Eye
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Reshape
 
-from pymc_sensitivity.model.graph import core_name, op_name
+from pymc_sensitivity.model.operations import GATHERS, SOLVES, made_by
 from pymc_sensitivity.stats.arrays import Ints
-
-_GATHERS = ("AdvancedSubtensor", "AdvancedSubtensor1")
-_SOLVERS = ("Solve", "SolveTriangular", "CholeskySolve")
 
 
 def take_rows(exprs: list[TensorVariable], rows: Ints) -> list[TensorVariable]:
@@ -19,23 +21,23 @@ def take_rows(exprs: list[TensorVariable], rows: Ints) -> list[TensorVariable]:
     def take(expr: TensorVariable, axis: int) -> TensorVariable:
         if expr.type.broadcastable[axis]:
             return expr
-        name, node = core_name(expr), expr.owner
+        node = expr.owner
         if _is_elementwise(expr):
             return node.op(*(take(term, axis) for term in node.inputs))
-        if name == "DimShuffle":
+        if made_by(expr, DimShuffle):
             return node.op(take(node.inputs[0], node.op.new_order[axis]))
-        if name == "Sum" and node.op.axis is not None:
+        if made_by(expr, Sum) and node.op.axis is not None:
             kept = [at for at in range(node.inputs[0].ndim) if at not in node.op.axis]
             return node.op(take(node.inputs[0], kept[axis]))
         if _is_product(expr):
             left, right = node.inputs
             return pt.dot(left, take(right, 1)) if axis else pt.dot(take(left, 0), right)
-        if name in _SOLVERS and axis == 1 and all(term.ndim == 2 for term in node.inputs):
+        if made_by(expr, *SOLVES) and axis == 1 and all(term.ndim == 2 for term in node.inputs):
             return node.op(node.inputs[0], take(node.inputs[1], 1))
-        if name == "Reshape" and node.inputs[0].ndim == 1 and expr.ndim == 2:
+        if made_by(expr, Reshape) and node.inputs[0].ndim == 1 and expr.ndim == 2:
             if expr.type.broadcastable[1 - axis]:
                 return pt.expand_dims(take(node.inputs[0], 0), 1 - axis)
-        elif name in _GATHERS and axis == 0 and _gathers_rows(expr):
+        elif made_by(expr, *GATHERS) and axis == 0 and _gathers_rows(expr):
             return node.inputs[0][take(node.inputs[1], 0)]
         return pt.take(expr, rows, axis=axis)
 
@@ -47,7 +49,7 @@ def diagonal(matrix: TensorVariable) -> TensorVariable:
 
     @cache
     def take(expr: TensorVariable) -> TensorVariable:
-        name, node = core_name(expr), expr.owner
+        node = expr.owner
         single_row, single_column = expr.type.broadcastable[-2:]
         if single_row or single_column:
             return expr.squeeze(-2 if single_row else -1)
@@ -55,9 +57,9 @@ def diagonal(matrix: TensorVariable) -> TensorVariable:
             return node.op(*map(take, node.inputs))
         if _is_product(expr):
             return (node.inputs[0] * node.inputs[1].T).sum(axis=1)
-        if name == "Eye" and getattr(node.inputs[2], "data", None) == 0:
+        if made_by(expr, Eye) and getattr(node.inputs[2], "data", None) == 0:
             return pt.ones(1, expr.dtype)
-        if name == "AllocDiag" and expr.ndim == 2 and node.op.offset == 0:
+        if made_by(expr, AllocDiag) and expr.ndim == 2 and node.op.offset == 0:
             return node.inputs[0]
         return pt.diagonal(expr, axis1=-2, axis2=-1)
 
@@ -66,16 +68,16 @@ def diagonal(matrix: TensorVariable) -> TensorVariable:
 
 def unbroadcast(expr: TensorVariable) -> TensorVariable:
     """An array before it was spread to another's shape, which would compute all of the other."""
-    return expr.owner.inputs[1] if op_name(expr) == "Second" else expr
+    return expr.owner.inputs[1] if made_by(expr, ps.Second) else expr
 
 
 def _is_elementwise(expr: TensorVariable) -> bool:
     node = expr.owner
-    return node is not None and type(node.op).__name__ == "Elemwise" and len(node.outputs) == 1
+    return node is not None and isinstance(node.op, Elemwise) and len(node.outputs) == 1
 
 
 def _is_product(expr: TensorVariable) -> bool:
-    return core_name(expr) == "Dot" and all(factor.ndim == 2 for factor in expr.owner.inputs)
+    return made_by(expr, Dot) and all(factor.ndim == 2 for factor in expr.owner.inputs)
 
 
 def _gathers_rows(expr: TensorVariable) -> bool:

@@ -4,26 +4,30 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Dot
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
+from pymc_sensitivity.model.compat import Cholesky
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import as_plain, core_name, detach, op_name, rebuild, sources
+from pymc_sensitivity.model.graph import as_plain, detach, rebuild, sources
+from pymc_sensitivity.model.operations import IDENTITIES, made_by, operation, unwrap
 
-_UNARY: dict[str, Callable[[Any], Any]] = {
-    "Exp": pt.log,
-    "Expm1": pt.log1p,
-    "Identity": lambda y: y,
-    "Log": pt.exp,
-    "Log1p": pt.expm1,
-    "Neg": pt.neg,
-    "Reciprocal": pt.reciprocal,
-    "Sigmoid": lambda y: pt.log(y) - pt.log1p(-y),
-    "Softplus": lambda y: y + pt.log1mexp(-y),
-    "SpecifyShape": lambda y: y,
-    "Sqrt": pt.sqr,
-    "Tanh": pt.arctanh,
-    "ViewOp": lambda y: y,
+_UNARY: dict[type, Callable[[Any], Any]] = {
+    ps.Exp: pt.log,
+    ps.Expm1: pt.log1p,
+    ps.Log: pt.exp,
+    ps.Log1p: pt.expm1,
+    ps.Neg: pt.neg,
+    ps.Reciprocal: pt.reciprocal,
+    ps.Sigmoid: lambda y: pt.log(y) - pt.log1p(-y),
+    ps.Softplus: lambda y: y + pt.log1mexp(-y),
+    ps.Sqrt: pt.sqr,
+    ps.Tanh: pt.arctanh,
 }
 
 
@@ -55,40 +59,41 @@ def invert(
 
 def _undo(node: Apply, at: int, y: Any) -> Any:
     """The input at a position, given the output and the other inputs."""
-    name = op_name(node.outputs[0])
+    op = operation(node.outputs[0])
     others: list[Any] = [v for i, v in enumerate(node.inputs) if i != at]
-    if name in _UNARY:
-        return _UNARY[name](y)
-    if name == "Add":
+    if isinstance(op, IDENTITIES):
+        return y
+    if type(op) in _UNARY:
+        return _UNARY[type(op)](y)
+    if isinstance(op, ps.Add):
         return y - sum(others)
-    if name == "Sub":
+    if isinstance(op, ps.Sub):
         return others[0] - y if at else y + others[0]
-    if name == "Mul":
+    if isinstance(op, ps.Mul):
         fixed = [constant_value(v) for v in others]
         masked = any(value is not None and not np.all(value) for value in fixed)
         return None if masked else y / pt.mul(*others, 1)
-    if name == "TrueDiv":
+    if isinstance(op, ps.TrueDiv):
         return others[0] / y if at else y * others[0]
-    if name == "DimShuffle":
-        order = list(node.op.new_order)
+    if isinstance(op, DimShuffle):
+        order = list(op.new_order)
         back = [order.index(a) if a in order else "x" for a in range(node.inputs[0].type.ndim)]
         return pt.specify_broadcastable(
             y, *(i for i, a in enumerate(order) if a == "x")
         ).dimshuffle(back)
-    if name == "CumOp" and node.op.mode == "add" and (node.op.axis is not None or y.ndim == 1):
-        axis = node.op.axis or 0
+    if isinstance(node.op, CumOp) and op.mode == "add" and (op.axis is not None or y.ndim == 1):
+        axis = op.axis or 0
         first = y[(slice(None),) * axis + (slice(1),)]
         return pt.concatenate([first, pt.diff(y, axis=axis)], axis=axis)
-    if core_name(node.outputs[0]) == "Dot" and y.ndim == 2 and _is_factor(others[0]):
+    if isinstance(op, Dot) and y.ndim == 2 and _is_factor(others[0]):
         return pt.linalg.solve(others[0], y) if at else pt.linalg.solve(others[0].T, y.T).T
     return None
 
 
 def _is_factor(matrix: Variable) -> bool:
     """Whether a matrix is a Cholesky factor or an unpacked triangle, and so can be inverted."""
-    while op_name(matrix) in ("DimShuffle", "Identity", "ViewOp", "SpecifyShape"):
-        matrix = matrix.owner.inputs[0]
+    matrix = unwrap(matrix, (*IDENTITIES, DimShuffle))
     if matrix.owner is None:
         return False
     marked = getattr(matrix.tag, "lower_triangular", False)
-    return bool(marked) or core_name(matrix) in ("Cholesky", "AdvancedIncSubtensor")
+    return bool(marked) or made_by(matrix, Cholesky, AdvancedIncSubtensor)

@@ -8,9 +8,14 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.doubts import joined
 from pymc_sensitivity.stats.marginals.base import Marginal
 
 Perturbed = Literal["marginal", "noise", "score", "declared density", "implied marginal"]
+_NOT_LEARNED = (
+    "the model could not be evaluated away from its draws to see whether it learns a location or "
+    "a scale, so neither is held by default"
+)
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,19 @@ class Pool:
     #: Whether its normal scores are those of the block's elements.
     shares_scores: bool
     #: The whitening convention, if any.
-    note: str = ""
+    convention: str = ""
     #: Builds the non-centred form, where the family has a location or a scale.
     form: Callable[[], Form] | None = None
     #: Put off until it is asked for, because it evaluates the model's linear predictors.
-    learned: Callable[[], Learned] = Learned
+    #: It gives None if they cannot be evaluated.
+    learn: Callable[[], Learned | None] = Learned
+
+    def learned(self) -> Learned:
+        return self.learn() or Learned()
+
+    @property
+    def note(self) -> str:
+        return joined(self.convention, _NOT_LEARNED if self.learn() is None else "")
 
     @property
     def learns_location(self) -> bool:
@@ -91,7 +104,13 @@ class PriorBlock:
     replicates: tuple[Marginal, ...] = ()
     #: Beyond this absolute score a simulated marginal is extrapolated, not estimated.
     simulated_reach: float | None = None
-    note: str = ""
+    #: Whether the declared density omits a constant that depends on the variable's parents.
+    unnormalised: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def note(self) -> str:
+        return joined(*self.notes)
 
 
 @dataclass(frozen=True)
@@ -100,4 +119,12 @@ class NotAssessed:
 
     variable: str
     family: str
-    reason: str
+    cause: str
+    #: What the user can do about it, if anything.
+    remedy: str = ""
+    #: Whether forward draws still follow the prior, as those of a constant or of imputed data do.
+    can_be_drawn: bool = False
+
+    @property
+    def reason(self) -> str:
+        return joined(self.cause, self.remedy)

@@ -4,24 +4,20 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 
-import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.graph import detach, sources
+from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors import declared
 from pymc_sensitivity.model.priors.blocks import Learned, NotAssessed, PriorBlock
+from pymc_sensitivity.model.priors.declared import Reshaper, Reshaping
 from pymc_sensitivity.model.priors.learned import Learning
-from pymc_sensitivity.model.priors.linearity import Flow, distribution_inputs
-from pymc_sensitivity.model.priors.random_effects import Scales, is_positive
+from pymc_sensitivity.model.priors.random_effects import Scales
 from pymc_sensitivity.model.priors.rules.dispatch import blocks_of, subject_of, support_of
 from pymc_sensitivity.model.priors.rules.law import Declined
-from pymc_sensitivity.model.priors.rules.standardise import UNNORMALISED, Subject
-from pymc_sensitivity.stats.doubts import joined
-
-IMPUTED = "it holds imputed data, which is not a prior"
+from pymc_sensitivity.model.priors.rules.standardise import Subject
 
 
 def prior_blocks(
@@ -50,7 +46,7 @@ class Priors:
         self.variables = set(model.basic_RVs)
         self._subjects: dict[str, Subject] = {}
         self._ruled: dict[str, list[PriorBlock | NotAssessed]] = {}
-        self._learned: dict[str, Learned] = {}
+        self._learned: dict[str, Learned | None] = {}
 
     def subject(self, name: str) -> Subject:
         if name not in self._subjects:
@@ -65,64 +61,60 @@ class Priors:
             subject, variable = self.subject(name), self.free[name]
             try:
                 if declared.is_imputed(self.model, variable):
-                    raise Declined(IMPUTED)
+                    raise Declined("it holds imputed data, which is not a prior", can_be_drawn=True)
                 blocks = blocks_of(subject, self.model.rvs_to_transforms[variable])
                 self._ruled[name] = [
                     self._with_random_effect(b) if isinstance(b, PriorBlock) else b for b in blocks
                 ]
             except Declined as declined:
-                self._ruled[name] = [subject.not_assessed(str(declined))]
+                self._ruled[name] = [subject.not_assessed(declined)]
         return self._ruled[name]
 
     def _with_random_effect(self, block: PriorBlock) -> PriorBlock:
         if block.pool is None or block.random_effect or block.elements.marginal.discrete:
             return block
-        scales, inputs = self._scales
-        return replace(block, random_effect=scales.is_scaled(inputs[block.variable]))
+        return replace(block, random_effect=bool(self._scales.of(block.variable)))
 
     def _in_context(self, block: PriorBlock) -> PriorBlock:
         name = block.variable
         if block.pool is not None and block.pool.form is not None:
-            block = replace(block, pool=replace(block.pool, learned=partial(self._learn, name)))
+            block = replace(block, pool=replace(block.pool, learn=partial(self._learn, name)))
         if (cause := self.reshaped.get(name)) is None:
             return block
-        note = f"because of {cause}, the declared density is not the marginal prior"
+        notes = [f"because of {cause}, the declared density is not the marginal prior"]
         if block.perturbed != "marginal":
-            note += f"; curves are of its {block.perturbed}"
+            notes.append(f"curves are of its {block.perturbed}")
         return replace(
             block,
             perturbed="declared density",
-            affine=None if self._narrowings[name] else block.affine,
-            note=joined(block.note, note),
+            affine=None if name in self._narrowings else block.affine,
+            notes=(*block.notes, *notes),
         )
 
     @cached_property
-    def _narrowings(self) -> dict[str, str]:
-        return {
-            name: declared.narrowing(
-                self.model.rvs_to_transforms[variable],
-                self.subject(name).dist,
-                partial(support_of, self.subject(name)),
-            )
-            if self.model.rvs_to_transforms[variable] is not None
-            else ""
-            for name, variable in self.free.items()
-        }
+    def _narrowings(self) -> dict[str, Reshaper]:
+        found = {}
+        for name, variable in self.free.items():
+            if (transform := self.model.rvs_to_transforms[variable]) is not None:
+                subject = self.subject(name)
+                if how := declared.narrowing(transform, subject.dist, partial(support_of, subject)):
+                    found[name] = how
+        return found
 
     @cached_property
-    def reshaped(self) -> dict[str, str]:
+    def reshaped(self) -> dict[str, Reshaping]:
         """The variables whose marginal prior is not their declared one, and the cause."""
-        causes: list[tuple[list[Variable], str]] = [
-            ([self.free[name]], f"{how} on {name}") for name, how in self._narrowings.items() if how
+        causes: list[tuple[list[Variable], Reshaping]] = [
+            ([self.free[name]], Reshaping(how, name)) for name, how in self._narrowings.items()
         ]
         for potential in self.model.potentials:
             if not declared.is_likelihood(self.model, potential):
                 touched = self.variables.intersection(sources([potential], stop=self.variables))
-                causes.append((list(touched), f"the Potential {potential.name}"))
+                causes.append((list(touched), Reshaping(Reshaper.POTENTIAL, potential.name)))
         for name, variable in self.free.items():
             if self._is_unnormalised(name):
                 parents = declared.parents_of(variable, self.variables)
-                causes.append((parents, f"the unnormalised density of {name}"))
+                causes.append((parents, Reshaping(Reshaper.UNNORMALISED, name)))
         # Ancestors count too, since the constant that would normalise the rest depends on them.
         return {
             str(variable.name): cause
@@ -133,26 +125,14 @@ class Priors:
     def _is_unnormalised(self, name: str) -> bool:
         op = self.free[name].owner.op
         if isinstance(op, CustomDistRV | CustomSymbolicDistRV) or hasattr(op, "n_params"):
-            return any(getattr(block, "note", "") == UNNORMALISED for block in self._rule(name))
+            return any(isinstance(b, PriorBlock) and b.unnormalised for b in self._rule(name))
         return isinstance(op, pm.ICAR)
 
     @cached_property
-    def _scales(self) -> tuple[Scales, dict[str, Variable]]:
-        model = self.model
-        variables = [*model.free_RVs, *model.observed_RVs]
-        uses = [use for v in variables for use in distribution_inputs(v, self.variables)]
-        plain, outputs = detach(variables, [*uses, *model.potentials, *model.deterministics])
-        inputs = dict(zip(self.free, plain, strict=False))
-        sizes = {inputs[name]: self.subject(name).size for name in inputs}
-        positive = {inputs[name] for name in inputs if self._is_positive(name)}
-        return Scales(Flow(outputs), sizes, positive), inputs
+    def _scales(self) -> Scales:
+        return Scales(self.model, {name: self.subject(name) for name in self.free})
 
-    def _is_positive(self, name: str) -> bool:
-        dist = self.subject(name).dist
-        reach = declared.transform_range(self.model.rvs_to_transforms[self.free[name]], dist)
-        return is_positive(dist) or (reach is not None and bool(np.all(reach[0] >= 0)))
-
-    def _learn(self, name: str) -> Learned:
+    def _learn(self, name: str) -> Learned | None:
         if name not in self._learned:
             self._learned[name] = self._learning.of(name)
         return self._learned[name]

@@ -8,45 +8,49 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
+from pymc.distributions.multivariate import LKJCorrRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Dot
 
+from pymc_sensitivity.model.compat import HurdleRV, LKJCholeskyCovRV, MatrixInverse
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import core_name, is_random, op_name, scalar_constant, sources
+from pymc_sensitivity.model.graph import is_random, scalar_constant, sources
+from pymc_sensitivity.model.operations import SHAPES, WRAPPERS, look_up, made_by, operation, viewed
 
 # By operation, where PyMC's `logp` does not name the parameters as its `dist` does.
 # None marks one that no user gives, or that is a size.
-_NAMES: dict[str, tuple[str | None, ...]] = {
-    "AutoRegressiveRV": ("rho", "sigma", "init_dist", None),
-    "CensoredRV": ("dist", "lower", "upper"),
-    "DiracDeltaRV": (None,),
-    "DiscreteUniformRV": (None, None),
-    "ExponentialRV": ("scale",),
-    "GARCH11RV": ("omega", "alpha_1", "beta_1", "initial_vol", None, None),
-    "HalfNormalRV": (None, "sigma"),
-    "HyperGeometricRV": (None, None, None),
-    "InterpolatedRV": (None, None, None),
-    "LKJCorrRV": (None, "eta"),
-    "LogitNormalRV": ("mu", "sigma"),
-    "RandomWalkRV": ("init_dist", "innovation_dist", None),
-    "WaldRV": ("mu", "lam", None),
-    "ZeroSumNormalRV": ("sigma", None),
-    "_HurdleRV": ("w", None, "dist"),
-    "_LKJCholeskyCovRV": (None, "eta", "sd_dist"),
+_NAMES: dict[Any, tuple[str | None, ...]] = {
+    pm.AR: ("rho", "sigma", "init_dist", None),
+    pm.Censored: ("dist", "lower", "upper"),
+    pm.DiracDelta: (None,),
+    pm.DiscreteUniform: (None, None),
+    pm.Exponential: ("scale",),
+    pm.GARCH11: ("omega", "alpha_1", "beta_1", "initial_vol", None, None),
+    pm.HalfNormal: (None, "sigma"),
+    pm.HyperGeometric: (None, None, None),
+    pm.Interpolated: (None, None, None),
+    LKJCorrRV: (None, "eta"),
+    pm.RandomWalk: ("init_dist", "innovation_dist", None),
+    pm.Wald: ("mu", "lam", None),
+    pm.ZeroSumNormal: ("sigma", None),
+    HurdleRV: ("w", None, "dist"),
+    LKJCholeskyCovRV: (None, "eta", "sd_dist"),
 }
 _COUNTS = ("n", "K")
-_RATES = {"ExponentialRV": "lam", "GammaRV": "beta"}
-_EDGES = {
-    "ParetoRV": {"m": -1},
-    "TriangularRV": {"lower": -1, "upper": 1},
-    "TruncatedNormalRV": {"lower": -1, "upper": 1},
-    "TruncatedRV": {"lower": -1, "upper": 1},
-    "UniformRV": {"lower": -1, "upper": 1},
+_RATES: dict[Any, str] = {pm.Exponential: "lam", pm.Gamma: "beta"}
+_EDGES: dict[Any, dict[str, int]] = {
+    pm.Pareto: {"m": -1},
+    pm.Triangular: {"lower": -1, "upper": 1},
+    pm.TruncatedNormal: {"lower": -1, "upper": 1},
+    pm.Truncated: {"lower": -1, "upper": 1},
+    pm.Uniform: {"lower": -1, "upper": 1},
 }
-_VIEWS = frozenset({
-    "DimShuffle", "Cast", "Second", "Alloc", "SpecifyShape", "Identity", "ViewOp",
-    "TensorFromXTensor", "XTensorFromTensor",
-})  # fmt: skip
+_ROLES: dict[type, str] = {ps.Mul: "factor", ps.Add: "offset"}
+_STUDENTS: Any = (pm.StudentT, pm.HalfStudentT, pm.SkewStudentT)
 _SCALES = ("sigma", "b", "s", "beta")
 
 
@@ -69,7 +73,7 @@ class Site:
 
 def named_parameters(dist: Variable) -> dict[str, Variable]:
     """The parameters of a distribution that its user can set."""
-    node, kind = dist.owner, op_name(dist)
+    node = dist.owner
     if hasattr(node.op, "base_rv_op"):
         *inputs, lower, upper = node.inputs
         base = named_parameters(node.op.base_rv_op.make_node(*inputs).default_output())
@@ -77,23 +81,23 @@ def named_parameters(dist: Variable) -> dict[str, Variable]:
         base = {f"dist.{k}" if k in ("lower", "upper") else k: v for k, v in base.items()}
         return base | {"lower": lower, "upper": upper}
     params = list(node.op.dist_params(node))
-    names = _NAMES.get(kind) or _logp_arguments().get(type(node.op), ())
-    if kind.endswith("MixtureRV"):
+    names = look_up(_NAMES, node.op) or _logp_arguments().get(type(node.op), ())
+    if isinstance(node.op, pm.Mixture):
         names = (
             "w",
             *(f"comp_dists{i if len(params) > 2 else ''}" for i in range(len(params) - 1)),
         )
-    if kind == "EulerMaruyamaRV":
+    if isinstance(node.op, pm.EulerMaruyama):
         names = ("init_dist", None, *(f"sde_pars{i}" for i in range(len(params) - 2)))
     if len(names) != len(params):
         names = tuple(f"param{i}" for i in range(len(params)))
-    counts = () if kind == "NegBinomialRV" else _COUNTS
+    counts = () if isinstance(node.op, pm.NegativeBinomial) else _COUNTS
     return {n: param for n, param in zip(names, params, strict=True) if n and n not in counts}
 
 
 def support_edges(dist: Variable) -> list[tuple[Variable, int]]:
     """Each finite edge of the support that a parameter sets: 1 for an upper one, -1 for a lower."""
-    sides, edges = _EDGES.get(op_name(dist), {}), []
+    sides, edges = look_up(_EDGES, dist.owner.op) or {}, []
     for name, side in sides.items():
         edge = named_parameters(dist)[name]
         if (value := constant_value(edge)) is None or np.isfinite(value).any():
@@ -105,17 +109,21 @@ def find_sites(dist: Variable, prefix: tuple[str, ...] = ()) -> Iterator[Site]:
     """The constants of a distribution whose random parents have been cut off."""
     params = named_parameters(dist)
     base = getattr(dist.owner.op, "base_rv_op", dist.owner.op)
-    kind = type(base).__name__
     for name, param in params.items():
-        name, param = _as_written(kind, name, _unwrapped(param))
+        name, param = _as_written(base, name, _unwrapped(param))
         if is_random(param):
             yield from find_sites(param, (*prefix, name))
             continue
-        is_location = name == "mu" or (kind, name) == ("CauchyRV", "alpha")
+        is_location = name == "mu" or (name == "alpha" and isinstance(base, pm.Cauchy))
         scale = next((params[n] for n in _SCALES if n in params), None) if is_location else None
         if is_location and (matrix := params.get("cov", params.get("scale"))) is not None:
             scale = matrix.diagonal(axis1=-2, axis2=-1) ** 0.5  # type: ignore[attr-defined]
-        is_matrix = kind.startswith("Mv") and name in ("cov", "scale", "tau", "chol")
+        is_matrix = isinstance(base, pm.MvNormal | pm.MvStudentT) and name in (
+            "cov",
+            "scale",
+            "tau",
+            "chol",
+        )
         for site in _constants((*prefix, name), _unwrapped(param), scale):
             yield replace(site, is_matrix=is_matrix and site.constant is _unwrapped(param))
 
@@ -131,7 +139,7 @@ def _constants(path: tuple[str, ...], param: Variable, scale: Any) -> Iterator[S
         return
     yield from (Site((), v) for v in data if v.type.ndim == 0 and _feeds_arithmetic(v, param))
     # As in `2 * tau` or `1 + nu`. Longer expressions give a number no name to go by.
-    if (role := {"Mul": "factor", "Add": "offset"}.get(op_name(param))) is not None:
+    if (role := _ROLES.get(type(operation(param)))) is not None:
         numbers = [_unwrapped(i) for i in param.owner.inputs if scalar_constant(i) is not None]
         yield from (Site((*path, role), number) for number in numbers[:1])
 
@@ -141,16 +149,14 @@ def _feeds_arithmetic(data: Variable, param: Variable) -> bool:
     param = _unwrapped(param)
     if param is data or param.owner is None:
         return param is data
-    arithmetic = type(param.owner.op).__name__ == "Elemwise"
+    arithmetic = isinstance(param.owner.op, Elemwise)
     inputs = param.owner.inputs if arithmetic else param.owner.inputs[:1]
-    return not op_name(param).startswith("Shape") and any(
-        _feeds_arithmetic(data, i) for i in inputs
-    )
+    return not made_by(param, *SHAPES) and any(_feeds_arithmetic(data, i) for i in inputs)
 
 
 def _unwrapped(x: Variable) -> Variable:
-    while (name := op_name(x)) in _VIEWS and not _transposes(x):
-        x = x.owner.inputs[name == "Second"]
+    while made_by(x, *WRAPPERS) and not _transposes(x):
+        x = viewed(x)
     return x
 
 
@@ -159,21 +165,20 @@ def _transposes(x: Variable) -> bool:
     return order != sorted(order)
 
 
-def _as_written(kind: str, name: str, param: Variable) -> tuple[str, Variable]:
+def _as_written(op: Any, name: str, param: Variable) -> tuple[str, Variable]:
     """Undo PyMC's change of a parameter's form, where the graph still shows it."""
-    made_by = op_name(param)
     inputs = param.owner.inputs if param.owner else []
-    if made_by == "Reciprocal" and name == "scale" and kind in _RATES:
-        return _RATES[kind], inputs[0]
-    if made_by == "Mul" and name == "sigma" and [op_name(i) for i in inputs] == ["Pow", "Sign"]:
-        return "lam" if "StudentT" in kind else "tau", inputs[1].owner.inputs[0]
-    if made_by == "Sigmoid" and name == "p" and kind != "NegBinomialRV":
+    if name == "scale" and made_by(param, ps.Reciprocal) and (rate := look_up(_RATES, op)):
+        return rate, inputs[0]
+    is_signed_power = [type(operation(factor)) for factor in inputs] == [ps.Pow, ps.Sign]
+    if name == "sigma" and made_by(param, ps.Mul) and is_signed_power:
+        return "lam" if isinstance(op, _STUDENTS) else "tau", inputs[1].owner.inputs[0]
+    if name == "p" and made_by(param, ps.Sigmoid) and not isinstance(op, pm.NegativeBinomial):
         return "logit_p", inputs[0]
-    if name in ("cov", "scale") and made_by == "Blockwise":
-        core = core_name(param)
-        if core == "MatrixInverse":
+    if name in ("cov", "scale") and inputs and isinstance(param.owner.op, Blockwise):
+        if made_by(param, MatrixInverse):
             return "tau", inputs[0]
-        if core == "Dot" and inputs[1].owner and inputs[1].owner.inputs[0] is inputs[0]:
+        if made_by(param, Dot) and inputs[1].owner and inputs[1].owner.inputs[0] is inputs[0]:
             return "chol", inputs[0]
     return name, param
 

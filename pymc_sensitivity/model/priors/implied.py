@@ -12,10 +12,11 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
-from pymc_sensitivity.model.priors.catalogue import IMPUTED, Priors
+from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.declared import lineage
 from pymc_sensitivity.model.priors.simulate import Simulation
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.chunks import chunk_size
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.discrete import Tabulated
 from pymc_sensitivity.stats.marginals.simulated import TAIL, PointMassError, smooth_marginal
@@ -24,7 +25,9 @@ MOST_ELEMENTS = 200
 N_GROUPS = 10
 #: A model with many parameters gets fewer draws, down to the first of these.
 FEWEST_DRAWS, MOST_DRAWS = 20_000, 200_000
-_VALUES_IN_ALL, _VALUES_AT_ONCE = 2e7, 2e6
+_VALUES_IN_ALL = 2e7
+#: It decides the order of the random stream, so it must not change with the memory budget.
+_VALUES_A_ROUND = 2_000_000
 _MOST_INTEGERS = 10_000
 _REMEDY = "Name the free variables in prior_var_names instead."
 
@@ -59,7 +62,7 @@ def implied_block(
 
     width = first[0].size + sum(priors.subject(v.name).size for v in simulation.variables)
     n_draws = int(np.clip(_VALUES_IN_ALL / width, FEWEST_DRAWS, MOST_DRAWS)) // 1000 * 1000
-    step = int(np.clip(_VALUES_AT_ONCE / width, 10, n_draws))
+    step = min(chunk_size(width, _VALUES_A_ROUND, at_least=10), n_draws)
     draws = np.concatenate([draw(step) for _ in range(0, n_draws, step)])[:n_draws]
     if np.isnan(draws).any():
         raise refuse("some of its prior draws are NaN")
@@ -91,7 +94,7 @@ def implied_block(
         positions=positions,
         replicates=replicates,
         simulated_reach=float(-ndtri(TAIL)),
-        note=f"the implied prior is estimated from {n_draws:,} prior draws",
+        notes=(f"the implied prior is estimated from {n_draws:,} prior draws",),
     )
 
 
@@ -112,8 +115,8 @@ def _obstacle(priors: Priors, variables: list[Variable]) -> str:
         if name in priors.reshaped:
             return f"because of {priors.reshaped[name]}, draws of {name} do not follow its prior"
         for block in priors.blocks(name):
-            if isinstance(block, NotAssessed) and not _can_be_drawn(block):
-                return f"it depends on {name}, and {block.reason.split(';')[0]}"
+            if isinstance(block, NotAssessed) and not block.can_be_drawn:
+                return f"it depends on {name}, and {block.cause}"
     observed = set(model.observed_RVs)
     for potential in model.potentials:
         read = [v for v in sources([potential], stop=priors.variables) if v in priors.variables]
@@ -122,10 +125,6 @@ def _obstacle(priors: Priors, variables: list[Variable]) -> str:
         if in_doubt and not set(lineage(read, priors.variables)).isdisjoint(variables):
             return f"the Potential {potential.name} may be a part of the prior"
     return ""
-
-
-def _can_be_drawn(block: NotAssessed) -> bool:
-    return block.reason == IMPUTED or block.reason.endswith("it is a constant")
 
 
 def _frequencies(draws: Floats, first: int, count: int) -> Marginal:

@@ -7,16 +7,20 @@ fit is an identity of the model, however its graph was written.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
+from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.graph import (
     as_plain,
@@ -28,18 +32,25 @@ from pymc_sensitivity.model.graph import (
     sources,
 )
 from pymc_sensitivity.model.log_density import observed_values
+from pymc_sensitivity.model.operations import POWERS, Types, is_custom_op, operation
 from pymc_sensitivity.model.priors.blocks import Form, Learned
 from pymc_sensitivity.model.priors.linearity import Flow, distribution_inputs
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.chunks import chunks
 
 #: The most parameters that are tried as a location or scale, from the smallest variable up.
 MOST_PARAMETERS = 600
-_ALGEBRAIC = ("Mul", "Pow", "Reciprocal", "Sqr", "Sqrt", "TrueDiv")
+_ALGEBRAIC = (ps.Mul, ps.TrueDiv, *POWERS)
 _STEP = 1e-4
 #: A stretch may miss by more, since a Gaussian process's jitter does not grow with its scale.
 _SHIFT_TOLERANCE, _STRETCH_TOLERANCE = 1e-5, 1e-2
 _LINE = (-np.inf, np.inf)
-_VALUES_AT_ONCE = 2**22
+#: How a user's own operation refuses a point outside its domain.
+_REFUSALS = (ArithmeticError, AssertionError, LookupError, RuntimeError, ValueError)
+
+
+class _Undefined(Exception):
+    """The predictors have no value at the arbitrary point."""
 
 
 class Learning:
@@ -101,26 +112,26 @@ class Learning:
     def _unused(self) -> Flow:
         return Flow(self._spare)
 
-    def of(self, name: str) -> Learned:
-        """What the model learns of a variable's family."""
+    def of(self, name: str) -> Learned | None:
+        """What the model learns of a variable's family; None if that cannot be found out."""
         if name not in self._forms:
             return Learned()
         try:
             return self._of(self._noise[name])
-        except Exception:  # A user's own operation may refuse the arbitrary point.
-            return Learned()
+        except _Undefined:
+            return None
 
     def _of(self, noise: Variable) -> Learned:
         linear = self._predictors_of(noise)
+        if linear is not None and not linear.is_defined:
+            raise _Undefined
         location = linear is not None and linear.undoes_shift(noise)
         # The scale of a regularised horseshoe's local scales shows only beyond their squares.
         attempts = (self._predictors_of(noise, through) for through in ((), _ALGEBRAIC))
         scale = noise in self._families and any(p and p.undoes_stretch(noise) for p in attempts)
         return Learned(location, scale)
 
-    def _predictors_of(
-        self, noise: Variable, through: Collection[str] = ()
-    ) -> "_Predictors | None":
+    def _predictors_of(self, noise: Variable, through: Types = ()) -> "_Predictors | None":
         bent, outputs = self._likelihood.linear_ends(noise, through)
         if not bent and not outputs:  # No data depend on it, so its last uses stand for them.
             bent, outputs = self._unused.linear_ends(noise, through)
@@ -145,13 +156,15 @@ class _Predictors:
         first = points[0]
         self._points, self._inputs = points, [v for v in sources(ends) if v in first]
         self._function = compile_over_draws(self._inputs, ends)
+        self._refusals = _REFUSALS if _runs_custom_code(ends) else (SensitivityError,)
         self._families = [v for v in self._inputs if v in families]
         others = [v for v in self._inputs if v not in families and first[v].dtype.kind == "f"]
         others.sort(key=lambda v: first[v].size)
         totals = np.cumsum([first[v].size for v in others])
         self._parameters = others[: np.searchsorted(totals, MOST_PARAMETERS, side="right")]
         self._sizes = np.array([first[v].size for v in self._parameters], int)
-        self._n_values = self._evaluate(first, {}).shape[1]
+        values = self._evaluate(first, {})
+        self._n_values, self.is_defined = values.shape[1], not np.isnan(values).any()
         # Random signed sums of the rows keep every linear relation, and make no new one.
         n_sums, rows = 2 * self._sizes.sum() + len(self._families) + 50, np.arange(self._n_values)
         weights = np.random.default_rng(0).normal(size=self._n_values)
@@ -185,9 +198,9 @@ class _Predictors:
             start = np.concatenate([point[v].ravel() for v in variables])
             cuts = np.cumsum([point[v].size for v in variables])[:-1]
             directions = directions_at(start)
-            n_parts = 1 + len(directions) * self._n_values // _VALUES_AT_ONCE
             columns = []
-            for part in np.array_split(directions, min(n_parts, len(directions))):
+            for rows in chunks(len(directions), self._n_values):
+                part = directions[rows]
                 flat = np.split(start + _STEP * np.concatenate([part, -part]), cuts, axis=1)
                 moved = {
                     v: x.reshape(-1, *point[v].shape) for v, x in zip(variables, flat, strict=True)
@@ -201,8 +214,18 @@ class _Predictors:
     def _evaluate(
         self, point: Mapping[Variable, Floats], moved: Mapping[Variable, Floats]
     ) -> Floats:
-        ends = self._function(*(moved.get(v, point[v][None]) for v in self._inputs))
+        values = [moved.get(v, point[v][None]) for v in self._inputs]
+        try:
+            ends = self._function(*values)
+        except self._refusals as refusal:
+            raise _Undefined from refusal
         return np.hstack([end.reshape(len(end), -1) for end in ends], dtype=float)
+
+
+def _runs_custom_code(outputs: Sequence[Variable]) -> bool:
+    ops = [operation(variable) for variable in ancestors(outputs) if variable.owner]
+    inner = [op.inner_outputs for op in ops if isinstance(op, HasInnerGraph)]
+    return any(map(is_custom_op, ops)) or any(map(_runs_custom_code, inner))
 
 
 def _plausible(

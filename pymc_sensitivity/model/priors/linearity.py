@@ -3,31 +3,25 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Sum
 
-from pymc_sensitivity.model.graph import core_name, has_dims, is_random
-
-#: Operations that only rearrange their first input.
-VIEWS = frozenset(
-    "AdvancedSubtensor AdvancedSubtensor1 Alloc AllocDiag Assert Cast CheckAndRaise "  # noqa: SIM905
-    "CheckParameterValue DimShuffle ExtractDiag Identity Repeat Reshape SpecifyShape Split "
-    "Subtensor ViewOp".split()
+from pymc_sensitivity.model.graph import has_dims, is_random
+from pymc_sensitivity.model.operations import (
+    JOINS,
+    PRODUCTS,
+    SOLVES,
+    SUMS,
+    VIEWS,
+    Types,
+    made_by,
+    operation,
+    value_inputs,
 )
-#: Operations that put several inputs side by side, or one into another.
-JOINS = frozenset(
-    ("AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor", "Join", "MakeVector")
-)
-PRODUCTS = frozenset(("BatchedDot", "Dot", "Einsum", "KroneckerProduct", "Mul", "StructuredDot"))
-SUMS = frozenset(("Add", "Sub"))
-_LINEAR_IN_FIRST = VIEWS | {"Neg", "Sum", "TrueDiv"}
-_SHAPES = ("Shape", "Shape_i")
-
-
-def kind(node: Apply | None) -> str:
-    """The name of a node's operation, whether or not it is applied element by element."""
-    return "" if node is None else core_name(node.outputs[0])
 
 
 def distribution_inputs(variable: Variable, variables: Collection[Variable]) -> Iterator[Variable]:
@@ -49,9 +43,8 @@ class Flow:
         self._order: dict[Apply, int] = {}
         for position, node in enumerate(toposort(outputs)):
             self._order[node] = position
-            if kind(node) not in _SHAPES:
-                for variable in dict.fromkeys(node.inputs[kind(node) == "Second" :]):
-                    self._clients[variable].append(node)
+            for variable in dict.fromkeys(value_inputs(node.outputs[0])):
+                self._clients[variable].append(node)
 
     def clients(self, variable: Variable) -> list[Apply]:
         """The nodes that read a variable's value."""
@@ -68,16 +61,16 @@ class Flow:
         return sorted(found, key=self._order.__getitem__)
 
     def linear_ends(
-        self, variable: Variable, through: Collection[str] = ()
+        self, variable: Variable, through: Types = ()
     ) -> tuple[list[Variable], list[Variable]]:
         """Where a variable's linear uses end: before another operation, and at an output.
 
-        The operations named in `through` are passed as if they were linear.
+        The operations in `through` are passed as if they were linear.
         """
         linear, dependent = {variable: None}, {variable}
         for node in self.downstream(variable):
             used = [position for position, v in enumerate(node.inputs) if v in dependent]
-            passes = is_linear(node, used) or kind(node) in through
+            passes = is_linear(node, used) or made_by(node.outputs[0], *through)
             if passes and all(node.inputs[i] in linear for i in used):
                 linear.update(dict.fromkeys(node.outputs))
             dependent.update(node.outputs)
@@ -87,14 +80,15 @@ class Flow:
 
 def is_linear(node: Apply, positions: Iterable[int]) -> bool:
     """Whether a node is an affine function of the inputs at these positions together."""
-    name, used = kind(node), list(positions)
-    if name in SUMS | JOINS or name == "Second":
+    op, used = operation(node.outputs[0]), list(positions)
+    if isinstance(op, (*SUMS, *JOINS, ps.Second)):
         return True
-    if name == "Switch":
+    if isinstance(op, ps.Switch):
         return 0 not in used
-    if name in PRODUCTS:
+    if isinstance(op, PRODUCTS):
         return len(used) == 1
-    if "Solve" in name:
+    if isinstance(op, SOLVES):
         return used == [1]
-    cumulative_sum = name == "CumOp" and getattr(node.op, "mode", "") == "add"
-    return used == [0] and (name in _LINEAR_IN_FIRST or cumulative_sum)
+    if isinstance(op, CumOp):
+        return op.mode == "add"
+    return used == [0] and isinstance(op, (*VIEWS, ps.Neg, ps.TrueDiv, Sum))

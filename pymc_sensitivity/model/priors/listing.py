@@ -56,7 +56,8 @@ def _row(family: str, parts: list[PriorBlock | NotAssessed]) -> tuple[Any, ...]:
         "location": any(pool.learns_location for pool in pools),
         "scale": any(pool.learns_scale for pool in pools),
     }
-    notes = [block.note for block in blocks] + [f"pooled: {p.note}" for p in pools if p.note]
+    notes = [note for block in blocks for note in block.notes]
+    notes += [f"pooled: {pool.note}" for pool in pools if pool.note]
     return (
         family,
         bool(blocks),
@@ -65,6 +66,6 @@ def _row(family: str, parts: list[PriorBlock | NotAssessed]) -> tuple[Any, ...]:
         bool(pools),
         any(block.random_effect for block in blocks),
         " and ".join(name for name, is_learned in learned.items() if is_learned),
-        joined(*(phrase for note in notes for phrase in note.split("; "))),
+        joined(*notes),
         "; ".join(part.reason for part in parts if isinstance(part, NotAssessed)),
     )

@@ -1,96 +1,130 @@
-"""Recognise non-centred random effects: noise that is multiplied by a learned scale."""
+"""Which variables are random effects: those with random parents, and noise that is scaled."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
-from pymc.distributions.multivariate import LKJCorrRV, SimplexContinuous, _LKJCholeskyCovRV
+import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Variable
 
+from pymc_sensitivity.model.compat import Cholesky
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import sources
-from pymc_sensitivity.model.priors.linearity import (
+from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.graph import detach, sources
+from pymc_sensitivity.model.operations import (
     JOINS,
+    MADE_POSITIVE,
+    POWERS,
     PRODUCTS,
+    SOLVES,
     SUMS,
     VIEWS,
-    Flow,
-    is_linear,
-    kind,
+    made_by,
+    operation,
 )
-
-_POSITIVE: Any = (
-    PositiveContinuous,
-    UnitContinuous,
-    SimplexContinuous,
-    pm.Pareto,
-    _LKJCholeskyCovRV,
-    LKJCorrRV,
+from pymc_sensitivity.model.priors.declared import (
+    children_of,
+    is_imputed,
+    is_positive,
+    parents_of,
+    transform_range,
 )
-#: Where a bounded distribution holds its lower bound.
-_LOWER_BOUND: dict[Any, int] = {
-    pm.Uniform: -2,
-    pm.TruncatedNormal: -2,
-    pm.Truncated: -2,
-    pm.Triangular: -3,
-}
-_POWERS = ("Pow", "Reciprocal", "Sqr", "Sqrt")
-_MADE_POSITIVE = ("Abs", "Exp", "Softplus")
+from pymc_sensitivity.model.priors.linearity import Flow, distribution_inputs, is_linear
+from pymc_sensitivity.model.priors.rules.dispatch import subject_of
+from pymc_sensitivity.model.priors.rules.standardise import Subject
 
 
-def is_positive(tensor: Variable) -> bool:
-    """Whether a tensor is plainly positive, or a Cholesky factor."""
-    while kind(tensor.owner) in VIEWS:
-        tensor = tensor.owner.inputs[0]  # type: ignore[union-attr]
-    if (value := constant_value(tensor)) is not None:
-        return bool((value > 0).all())
-    if tensor.owner is None:
-        return False
-    op = getattr(tensor.owner.op, "base_rv_op", tensor.owner.op)
-    if isinstance(op, _POSITIVE) or kind(tensor.owner) in _MADE_POSITIVE:
-        return True
-    for family, position in _LOWER_BOUND.items():
-        if isinstance(tensor.owner.op, family):
-            lower = constant_value(tensor.owner.inputs[position])
-            return lower is not None and bool((lower >= 0).all())
-    return False
+def random_effect_names(model: pm.Model) -> set[str]:
+    """The free vectors that have free parents, or are multiplied by a learned scale.
+
+    It reads only the graph, and so also answers for priors that no rule assesses.
+    """
+    subjects, variables = _subjects(model), set(model.basic_RVs)
+    scales, free = Scales(model, subjects), set(model.free_RVs)
+    return {
+        rv.name
+        for rv in model.free_RVs
+        if subjects[rv.name].size > 1
+        and not is_imputed(model, rv)
+        and (not free.isdisjoint(parents_of(rv, variables)) or scales.of(rv.name))
+    }
+
+
+def noise_scales(model: pm.Model) -> dict[str, list[str]]:
+    """For each vector of non-centred noise, the free variables that scale it, in the model's order.
+
+    For `mu + tau * z` it is {"z": ["tau"]}.
+    """
+    subjects = _subjects(model)
+    scales = Scales(model, subjects)
+    return {name: found for name in subjects if (found := scales.of(name))}
+
+
+def non_centred_stages(fit: Fit) -> dict[Variable, Variable]:
+    """Deterministics such as `mu + tau * z`, each with the standard noise that feeds it alone."""
+    model = fit.model
+    named = {*model.free_RVs, *model.deterministics}
+    children = children_of(model, named)
+    stages: dict[Variable, Variable] = {}
+    for noise in reversed(model.free_RVs):
+        if len(children[noise]) != 1 or not _is_standard_normal(noise):
+            continue
+        [stage] = children[noise]
+        if stage in model.deterministics and stage not in stages and children[stage]:
+            has_parents = len(set(model.free_RVs).intersection(sources([stage]))) > 1
+            if has_parents and fit.shape(str(stage.name)) == fit.shape(noise.name):
+                stages[stage] = noise
+    return stages
 
 
 class Scales:
-    """Finds scales in a graph whose free variables have been replaced by inputs."""
+    """Finds the free variables that set the size of each vector of noise."""
 
-    def __init__(
-        self, flow: Flow, sizes: Mapping[Variable, int], positive: Collection[Variable]
-    ) -> None:
-        self._flow, self._sizes, self._positive = flow, sizes, positive
+    def __init__(self, model: pm.Model, subjects: Mapping[str, Subject]) -> None:
+        variables = [*model.free_RVs, *model.observed_RVs]
+        known = set(variables)
+        uses = [use for v in variables for use in distribution_inputs(v, known)]
+        plain, outputs = detach(variables, [*uses, *model.potentials, *model.deterministics])
+        self._flow = Flow(outputs)
+        self._inputs = {rv.name: v for rv, v in zip(model.free_RVs, plain, strict=False)}
+        self._sizes = {v: subjects[name].size for name, v in self._inputs.items()}
+        self._positive = {
+            self._inputs[rv.name]
+            for rv in model.free_RVs
+            if _is_kept_positive(subjects[rv.name], model.rvs_to_transforms[rv])
+        }
 
-    def is_scaled(self, noise: Variable) -> bool:
-        """Whether a vector is multiplied by a scale before anything else is made of it."""
+    def of(self, name: str) -> list[str]:
+        """The scales that multiply a continuous vector before anything else is made of it."""
+        noise = self._inputs[name]
+        if self._sizes[noise] < 2 or not noise.type.dtype.startswith("float"):
+            return []
+        found = set(self._multipliers(noise))
+        return [scale for scale, v in self._inputs.items() if v in found]
+
+    def _multipliers(self, noise: Variable) -> Iterator[Variable]:
         size = self._sizes[noise]
         # Of two positive vectors of one length, neither is plainly the scale of the other.
-        largest = size - (noise in self._positive)
+        largest = size - 1 if noise in self._positive else size
         seen, stack = {noise}, [noise]
         while stack:
             variable = stack.pop()
             for node in self._flow.clients(variable):
                 used = [i for i, tensor in enumerate(node.inputs) if tensor is variable]
                 others = [tensor for tensor in node.inputs if tensor is not variable]
-                name = kind(node)
-                if not is_linear(node, used) or (name in SUMS and not self._blends(node, size)):
+                op = operation(node.outputs[0])
+                ends = isinstance(op, SUMS) and not self._blends(node, size)
+                if ends or not is_linear(node, used):
                     continue
-                if name in PRODUCTS or name == "TrueDiv" or "Solve" in name:
+                if isinstance(op, (*PRODUCTS, *SOLVES, ps.TrueDiv)):
                     scales = self._scales(others) - {noise}
-                    if any(self._sizes[scale] <= largest for scale in scales):
-                        return True
+                    yield from (scale for scale in scales if self._sizes[scale] <= largest)
                 stack.extend(set(node.outputs) - seen)
                 seen.update(node.outputs)
-        return False
 
     def _blends(self, node: Apply, size: int) -> bool:
         """Whether a sum is of like vectors, as in BYM2, and not a predictor or a residual."""
-        return kind(node) == "Add" and all(
+        return made_by(node.outputs[0], ps.Add) and all(
             any(self._sizes.get(source) == size for source in sources([term]))
             for term in node.inputs
         )
@@ -101,33 +135,53 @@ class Scales:
         seen, stack = set(), [(factor, False) for factor in factors]
         while stack:
             variable, in_root = item = stack.pop()
-            node, name = variable.owner, kind(variable.owner)
+            node, op = variable.owner, operation(variable)
             if item in seen:
                 continue
             seen.add(item)
             if node is None:
                 found |= {variable} if variable in self._positive else set()
-            elif name == "Cholesky":
+            elif isinstance(op, Cholesky):
                 found |= self._sizes.keys() & sources([variable])
-            elif name in _MADE_POSITIVE:
+            elif isinstance(op, MADE_POSITIVE):
                 found |= self._plain_terms(node.inputs[0])
-            elif name in VIEWS or name in _POWERS:
-                stack.append((node.inputs[0], in_root or name == "Sqrt"))
-            elif name in PRODUCTS | JOINS | {"TrueDiv"} or (name == "Add" and in_root):
+            elif isinstance(op, VIEWS + POWERS):
+                stack.append((node.inputs[0], in_root or isinstance(op, ps.Sqrt)))
+            elif isinstance(op, (*PRODUCTS, *JOINS, ps.TrueDiv)) or (
+                in_root and isinstance(op, ps.Add)
+            ):
                 stack.extend((tensor, in_root) for tensor in node.inputs)
         return found
 
     def _plain_terms(self, variable: Variable) -> set[Variable]:
         """The variables in exp(log_sigma[group]), say, but not in exp(-rate * time)."""
-        node, name = variable.owner, kind(variable.owner)
+        node, op = variable.owner, operation(variable)
         if node is None:
             return {variable} & self._sizes.keys()
-        if name in VIEWS or name == "Neg":
+        if isinstance(op, (*VIEWS, ps.Neg)):
             return self._plain_terms(node.inputs[0])
-        if name in ("Mul", "TrueDiv"):
+        if isinstance(op, ps.Mul | ps.TrueDiv):
             constants = (constant_value(tensor) for tensor in node.inputs)
             if any(value is not None and np.ptp(value * 1.0) for value in constants):
                 return set()
-        elif name not in SUMS:
+        elif not isinstance(op, SUMS):
             return set()
         return set().union(*map(self._plain_terms, node.inputs))
+
+
+def _subjects(model: pm.Model) -> dict[str, Subject]:
+    variables = set(model.basic_RVs)
+    return {rv.name: subject_of(model, rv, variables) for rv in model.free_RVs}
+
+
+def _is_kept_positive(subject: Subject, transform: object) -> bool:
+    reach = transform_range(transform, subject.dist)
+    return is_positive(subject.dist) or (reach is not None and bool(np.all(reach[0] >= 0)))
+
+
+def _is_standard_normal(variable: Variable) -> bool:
+    op = variable.owner.op
+    if not isinstance(getattr(op, "core_op", op), pm.Normal):
+        return False
+    mu, sigma = (constant_value(parameter) for parameter in variable.owner.inputs[-2:])
+    return bool(np.all(mu == 0) and np.all(sigma == 1))

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.mixture import MixtureRV, _HurdleRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pymc_sensitivity.model.compat import inner_graph
+from pymc_sensitivity.model.compat import HurdleRV, inner_graph
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import op_name, rebuild
-from pymc_sensitivity.model.priors.random_effects import is_positive
+from pymc_sensitivity.model.graph import rebuild
+from pymc_sensitivity.model.operations import operation
+from pymc_sensitivity.model.priors.declared import is_positive
 from pymc_sensitivity.model.priors.rules.continuous import truncated
 from pymc_sensitivity.model.priors.rules.law import Law, NoRule, Scope, rearranged, scaled
 from pymc_sensitivity.stats.marginals.derived import EXP, EXPIT, Censored, Linked, Mixture
@@ -83,8 +85,8 @@ def _transposed(dist: TensorVariable, scope: Scope) -> Law:
 
 def _function_of_one_distribution(dist: TensorVariable, scope: Scope) -> Law:
     """Increasing functions, as `CustomDist(dist=...)` and LogitNormal write them."""
-    name, (first, *rest) = op_name(dist), dist.owner.inputs
-    if name == "Clip":
+    op, (first, *rest) = operation(dist), dist.owner.inputs
+    if isinstance(op, ps.Clip):
         lower: Any
         upper: Any
         lower, upper = (
@@ -100,13 +102,13 @@ def _function_of_one_distribution(dist: TensorVariable, scope: Scope) -> Law:
         raise NoRule
     if not random[0].dtype.startswith("float") or _may_have_atoms(base := scope.law(random[0])):
         raise NoRule
-    if name in ("Exp", "Sigmoid"):
-        return Linked(base, EXP if name == "Exp" else EXPIT, np.array(1.0))
-    if name == "Add":
+    if isinstance(op, ps.Exp | ps.Sigmoid):
+        return Linked(base, EXP if isinstance(op, ps.Exp) else EXPIT, np.array(1.0))
+    if isinstance(op, ps.Add):
         return scaled(base, pt.add(*others))
-    if name == "Sub" and random[0] is first:
+    if isinstance(op, ps.Sub) and random[0] is first:
         return scaled(base, -others[0])
-    if name == "Mul" and all(map(is_positive, others)):
+    if isinstance(op, ps.Mul) and all(map(is_positive, others)):
         return scaled(base, 0, pt.mul(*others))
     raise NoRule
 
@@ -119,7 +121,7 @@ LAWS: dict[type, Callable[[TensorVariable, Scope], Law]] = {
     TruncatedRV: _truncated,
     CensoredRV: _censored,
     MixtureRV: _mixture,
-    _HurdleRV: _mixture,
+    HurdleRV: _mixture,
     DimShuffle: _transposed,
     Elemwise: _function_of_one_distribution,
 }

@@ -13,7 +13,12 @@ import pytensor.tensor as pt
 from scipy.special import log_ndtr
 
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.priors.rules.law import Declined, Law, real, scaled
+from pymc_sensitivity.model.priors.rules.law import (
+    Improper,
+    Law,
+    real,
+    scaled,
+)
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.marginals.base import StandardNormal, normal_logpdf
 from pymc_sensitivity.stats.marginals.derived import EXP, POWER, Folded, Linked, Truncated
@@ -22,7 +27,6 @@ from pymc_sensitivity.stats.marginals.named import Named
 from pymc_sensitivity.stats.marginals.piecewise import PiecewiseLinear
 
 NORMAL = StandardNormal()
-IMPROPER = "the prior is improper, so it has no norm; what_if can still compare it with another"
 _INFINITY, _PI = np.array(np.inf), np.array(np.pi)
 
 
@@ -32,7 +36,7 @@ def named(name: str, *shapes: Any) -> Law:
 
 
 def _improper() -> Law:
-    raise Declined(IMPROPER)
+    raise Improper
 
 
 def truncated(base: Law, lower: Any, upper: Any) -> Law:

@@ -9,14 +9,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
-from pymc.logprob.abstract import _logcdf
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
+from pymc_sensitivity.model.compat import dispatch_logcdf
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.graph import as_plain, rebuild, sources, stand_ins
-from pymc_sensitivity.model.priors.rules.continuous import IMPROPER
-from pymc_sensitivity.model.priors.rules.law import Declined, Law, Opaque
+from pymc_sensitivity.model.priors.rules.law import Declined, Improper, Law, Opaque
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
@@ -55,7 +54,7 @@ def law_from_density(subject: Subject, bounds: tuple[Floats, Floats]) -> Law:
 
     marginal = integrate(*typical)
     if np.isnan(marginal.take(slice(32)).log_tails(np.full((1, 1), 0.5))).any():
-        raise Declined(_TOO_SPREAD if discrete else f"its density does not integrate: {IMPROPER}")
+        raise Declined(_TOO_SPREAD) if discrete else Improper("its density does not integrate")
     if not parents:
         return _with_edges(marginal) if isinstance(marginal, Integrated) else marginal
     tensors, moved = tuple(map(as_plain, parents)), at_typical.nudged()
@@ -71,8 +70,8 @@ def law_from_density(subject: Subject, bounds: tuple[Floats, Floats]) -> Law:
             return Opaque(tensors, from_cdf, unnormalised)
     if not shared and subject.size > MOST_INTEGRALS:
         raise Declined(
-            f"more than {MOST_INTEGRALS} densities would have to be integrated at every draw; "
-            "give it a logcdf"
+            f"more than {MOST_INTEGRALS} densities would have to be integrated at every draw",
+            "give it a logcdf",
         )
     return Opaque(tensors, integrate, unnormalised)
 
@@ -108,7 +107,7 @@ class _Term(NamedTuple):
 def _log_cdf(dist: TensorVariable, value: TensorVariable, warn_rvs: bool) -> Any:
     if isinstance(dist.owner.op, CustomDistRV):
         # In PyMC 5, pm.logcdf passes the user's function a keyword that it does not take.
-        return _logcdf(dist.owner.op, value, *dist.owner.inputs)
+        return dispatch_logcdf(dist.owner.op, value, *dist.owner.inputs)
     return pm.logcdf(dist, value, warn_rvs=warn_rvs)
 
 

@@ -1,9 +1,8 @@
 """Choose the rule for a free variable."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,6 +10,7 @@ from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_sensitivity.model.compat import inner_graph
 from pymc_sensitivity.model.evaluate import compile_over_draws
@@ -20,12 +20,12 @@ from pymc_sensitivity.model.graph import (
     has_dims,
     is_random,
     lower_dims,
-    op_name,
     rebuild,
     sources,
     stand_ins,
 )
 from pymc_sensitivity.model.log_density import observed_values
+from pymc_sensitivity.model.operations import look_up, made_by, unwrap
 from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.declared import parents_of, transform_range
 from pymc_sensitivity.model.priors.rules import (
@@ -40,6 +40,7 @@ from pymc_sensitivity.model.priors.rules.custom import law_from_density
 from pymc_sensitivity.model.priors.rules.describe import describe
 from pymc_sensitivity.model.priors.rules.law import (
     Declined,
+    Improper,
     Law,
     NoRule,
     Scope,
@@ -50,8 +51,6 @@ from pymc_sensitivity.model.priors.rules.law import (
 )
 from pymc_sensitivity.model.priors.rules.standardise import Rule, Subject, block_of
 from pymc_sensitivity.stats.arrays import Floats
-
-T = TypeVar("T")
 
 #: The law of each element, from the distribution's parameters.
 FROM_PARAMETERS = continuous.LAWS | discrete.LAWS
@@ -78,7 +77,7 @@ def _typical(model: pm.Model, variable: Variable) -> Floats:
         point = observed_values(model)[variable]
     else:
         dist = distribution_of(variable, variables)
-        inner = dist.owner.inputs[0] if op_name(dist) == "DimShuffle" else dist
+        inner = dist.owner.inputs[0] if made_by(dist, DimShuffle) else dist
         (point,) = rebuild([dist], {inner: support_point(inner)})
     parents = [source for source in sources([point], stop=variables) if source in variables]
     (value,) = compile_over_draws(parents, [point])(*(_typical(model, v) for v in parents))
@@ -110,12 +109,12 @@ def law_of(dist: TensorVariable, scope: Scope) -> Law:
         raise NoRule
     if composite.is_custom(dist):
         return law_of(composite.inlined(dist), scope)
-    if from_parameters := _look_up(FROM_PARAMETERS, dist):
+    if from_parameters := look_up(FROM_PARAMETERS, dist.owner.op):
         given = parameters(dist)
         if not all(map(scope.is_parameter, given)):
             raise NoRule
         return from_parameters(*given)
-    if from_distribution := _look_up(FROM_DISTRIBUTION, dist):
+    if from_distribution := look_up(FROM_DISTRIBUTION, dist.owner.op):
         return from_distribution(dist, scope)
     raise NoRule
 
@@ -125,14 +124,14 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
     if subject.size == 0:
         raise Declined("it has no elements")
     dist = subject.dist
-    if op_name(dist) == "DimShuffle" and support_axes(dist):
+    if made_by(dist, DimShuffle) and support_axes(dist):
         return _transposed(subject, transform)
     if isinstance(dist.owner.op, pm.Simulator):
         raise Declined("it can be simulated but has no density")
     inner = composite.inlined(dist) if composite.is_custom(dist) else dist
-    if _look_up(RULES, inner) is not None:
+    if look_up(RULES, inner.owner.op) is not None:
         subject = replace(subject, dist=inner)
-    if rule := _look_up(RULES, subject.dist):
+    if rule := look_up(RULES, subject.dist.owner.op):
         return list(rule(subject))
     if (law := univariate_law(subject, transform)) is not None:
         return [block_of(subject, law, independent=True)]
@@ -159,7 +158,7 @@ def _flat_between_bounds(subject: Subject, transform: Any) -> Law:
     """A flat prior is proper, and uniform, if its transform has two finite bounds."""
     bounds = transform_range(transform, subject.dist)
     if bounds is None or not all(np.isfinite(edge).all() for edge in bounds):
-        raise Declined(continuous.IMPROPER)
+        raise Improper
     lower = (
         np.maximum(bounds[0], 0) if isinstance(subject.dist.owner.op, pm.HalfFlat) else bounds[0]
     )
@@ -168,7 +167,7 @@ def _flat_between_bounds(subject: Subject, transform: Any) -> Law:
 
 def gaussian_of(dist: TensorVariable) -> multivariate.Gaussian | None:
     """A multivariate normal as a map of standard noise; None for any other distribution."""
-    build = _look_up(multivariate.GAUSSIANS, dist)
+    build = look_up(multivariate.GAUSSIANS, dist.owner.op)
     return None if build is None else build(dist)
 
 
@@ -202,16 +201,9 @@ def _transposed(subject: Subject, transform: Any) -> list[PriorBlock | NotAssess
 
 def support_axes(dist: Any) -> int:
     """How many axes hold dependent elements. A CustomDist may have declared too few."""
-    while op_name(dist) == "DimShuffle":
-        dist = dist.owner.inputs[0]
+    dist = unwrap(dist, (DimShuffle,))
     declared = int(getattr(dist.owner.op, "ndim_supp", 0) or 0)
     if declared or not composite.is_custom(dist):
         return declared
     parts = filter(is_random, sources([inner_graph(dist.owner.op).outputs[dist.index]]))
     return min(max(map(support_axes, parts), default=0), dist.ndim)
-
-
-def _look_up(table: Mapping[Any, T], dist: TensorVariable) -> T | None:
-    # A subclass may have another density, so only the exact type of a PyMC operation matches.
-    kind = type(dist.owner.op)
-    return next((v for key, v in table.items() if kind is getattr(key, "rv_type", key)), None)

@@ -17,6 +17,7 @@ from pytensor.tensor import TensorVariable
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.graph import is_random, sources
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import joined
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.derived import Scaled
 from pymc_sensitivity.stats.marginals.named import shared_if_equal
@@ -27,14 +28,34 @@ Shape = tuple[int, ...]
 
 
 class Declined(Exception):
-    """A rule is not sure of a prior. The message is the reason that the user sees."""
+    """A rule is not sure of a prior. The fields become those of `NotAssessed`."""
+
+    def __init__(self, cause: str, remedy: str = "", can_be_drawn: bool = False) -> None:
+        super().__init__(joined(cause, remedy))
+        self.cause, self.remedy, self.can_be_drawn = cause, remedy, can_be_drawn
 
 
 class NoRule(Declined):
     """No rule knows the distribution, though its density may still be integrated."""
 
-    def __str__(self) -> str:
-        return "no rule gives the marginal priors of this multivariate distribution"
+    def __init__(self) -> None:
+        super().__init__("no rule gives the marginal priors of this multivariate distribution")
+
+
+class Degenerate(Declined):
+    """The prior has all of its mass at one point."""
+
+    def __init__(self) -> None:
+        super().__init__("it is a constant", can_be_drawn=True)
+
+
+class Improper(Declined):
+    """The prior has infinite mass."""
+
+    def __init__(self, why: str = "") -> None:
+        cause = "the prior is improper, so it has no norm"
+        remedy = "what_if can still compare it with another"
+        super().__init__(f"{why}: {cause}" if why else cause, remedy)
 
 
 @dataclass(frozen=True)

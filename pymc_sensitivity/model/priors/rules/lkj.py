@@ -6,13 +6,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
+from pymc.distributions.multivariate import LKJCorrRV
 
+from pymc_sensitivity.model.compat import LKJCholeskyCovRV
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.rules.continuous import NORMAL, named
 from pymc_sensitivity.model.priors.rules.describe import describe
-from pymc_sensitivity.model.priors.rules.law import Declined, parameters, real, scaled
+from pymc_sensitivity.model.priors.rules.law import (
+    Declined,
+    Degenerate,
+    parameters,
+    real,
+    scaled,
+)
 from pymc_sensitivity.model.priors.rules.standardise import Rule, Subject, block_of
 
 
@@ -46,7 +53,7 @@ def _order(n: Any) -> int:
 def _lkj_corr(subject: Subject) -> list[PriorBlock]:
     n, eta = parameters(subject.dist)
     if _order(n) == 1:
-        raise Declined("it is a constant")
+        raise Degenerate
     # PyMC 5 holds the upper triangle of the matrix, and PyMC 6 its Cholesky factor.
     rule = _correlations if subject.dist.owner.op.ndim_supp == 1 else _of_factor
     return [rule(subject, subject.value, _order(n), eta)]
@@ -65,7 +72,7 @@ def _lkj_cholesky_cov(subject: Subject) -> list[PriorBlock | NotAssessed]:
         block = block_of(part, subject.scope.law(sd_dist), independent=False)
         blocks.append(replace(block, labels=tuple(f"{subject.name}_stds[{i}]" for i in range(n))))
     except Declined as declined:
-        blocks.append(part.not_assessed(f"its standard deviations: {declined}"))
+        blocks.append(part.not_assessed(declined, "its standard deviations"))
     if n > 1:
         blocks.append(_of_factor(subject, factor / sds[:, None], n, eta))
     return blocks
@@ -88,13 +95,13 @@ def _wishart(subject: Subject) -> list[PriorBlock]:
             perturbed = "noise" if block.perturbed == "marginal" else block.perturbed
             note = "each element is that of the triangular noise in Bartlett's decomposition"
             blocks.append(
-                replace(block, perturbed=perturbed, positions=positions.ravel(), note=note)
+                replace(block, perturbed=perturbed, positions=positions.ravel(), notes=(note,))
             )
     return blocks
 
 
 RULES: dict[Any, Rule] = {
     LKJCorrRV: _lkj_corr,
-    _LKJCholeskyCovRV: _lkj_cholesky_cov,
+    LKJCholeskyCovRV: _lkj_cholesky_cov,
     pm.Wishart: _wishart,
 }

@@ -15,10 +15,12 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.priors.blocks import Form, Noise, Pool, PriorBlock
-from pymc_sensitivity.model.priors.rules.continuous import IMPROPER, NORMAL, named
+from pymc_sensitivity.model.priors.rules.continuous import NORMAL, named
 from pymc_sensitivity.model.priors.rules.discrete import beta_binomial
 from pymc_sensitivity.model.priors.rules.law import (
     Declined,
+    Degenerate,
+    Improper,
     Law,
     Scope,
     Shape,
@@ -143,7 +145,7 @@ def _car(mean: Any, adjacency: Any, alpha: Any, tau: Any, _valid: Any) -> Gaussi
     matrix = _adjacency(adjacency)
     weights = np.sqrt(matrix.sum(axis=0))
     if not weights.all():
-        raise Declined(f"an area has no neighbours: {IMPROPER}")
+        raise Improper("an area has no neighbours")
     values, vectors = np.linalg.eigh(matrix / np.outer(weights, weights))
     return _spectral(mean, vectors, tau[..., None] * (1 - alpha[..., None] * values), weights)
 
@@ -151,7 +153,7 @@ def _car(mean: Any, adjacency: Any, alpha: Any, tau: Any, _valid: Any) -> Gaussi
 def _icar(adjacency: Any, sigma: Any, zero_sum_sd: Any) -> Gaussian:
     matrix = _adjacency(adjacency)
     if connected_components(matrix)[0] > 1:
-        raise Declined(f"its areas are not all connected: {IMPROPER}")
+        raise Improper("its areas are not all connected")
     values, vectors = np.linalg.eigh(np.diag(matrix.sum(axis=0)) - matrix)
     # The first eigenvector is constant, and only the soft constraint on the sum holds it.
     of_sum = 1 / (len(matrix) * real(zero_sum_sd)[..., None] ** 2)
@@ -185,7 +187,7 @@ def _gaussian_rule(build: Callable[..., Gaussian], subject: Subject) -> list[Pri
     gaussian = build(subject.dist)
     shape = gaussian.noise_shape(subject.shape)
     if not math.prod(shape):
-        raise Declined("it is a constant")
+        raise Degenerate
     block = block_of(subject, scaled(NORMAL, gaussian.mean, gaussian.sd), independent=False)
     noise = scores(subject.part(gaussian.whiten(subject.value - gaussian.mean), shape), NORMAL)
     return [_pooled(block, subject, noise, gaussian)]
@@ -195,7 +197,7 @@ def _pooled(block: PriorBlock, subject: Subject, noise: Noise, gaussian: Gaussia
     if subject.size == 1:
         return block
     form = partial(gaussian.form, subject)
-    pool = Pool(noise, shares_scores=False, note=gaussian.convention, form=form)
+    pool = Pool(noise, shares_scores=False, convention=gaussian.convention, form=form)
     return replace(block, pool=pool, random_effect=block.perturbed != "marginal")
 
 
@@ -242,14 +244,14 @@ def _sticks(subject: Subject) -> Subject:
 
 def _dirichlet_rule(subject: Subject) -> list[PriorBlock]:
     if subject.shape[-1] == 1:
-        raise Declined("it is a constant")
+        raise Degenerate
     law = subject.scope.law(subject.dist)
     block = block_of(subject, law, independent=False)
     if is_fixed(law):
         return [block]
     (concentration,) = parameters(subject.dist)
     noise = scores(_sticks(subject), named("beta", concentration[..., :-1], _after(concentration)))
-    pool = Pool(noise, shares_scores=False, note="scores of the stick-breaking shares")
+    pool = Pool(noise, shares_scores=False, convention="scores of the stick-breaking shares")
     return [replace(block, pool=pool, random_effect=True)]
 
 
@@ -261,7 +263,7 @@ def _stick_breaking_rule(subject: Subject) -> list[PriorBlock]:
             block,
             perturbed="noise" if block.perturbed == "marginal" else block.perturbed,
             positions=np.arange(subject.size).reshape(subject.shape)[..., :-1].ravel(),
-            note="each element is the share of the remaining stick that the weight takes",
+            notes=("each element is the share of the remaining stick that the weight takes",),
         )
     ]
 

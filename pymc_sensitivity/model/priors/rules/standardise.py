@@ -20,6 +20,7 @@ from pymc_sensitivity.model.priors.blocks import (
 from pymc_sensitivity.model.priors.rules.draws import evaluated, fixed_uniforms, remembered
 from pymc_sensitivity.model.priors.rules.law import (
     Declined,
+    Degenerate,
     Law,
     Opaque,
     Scope,
@@ -35,7 +36,7 @@ from pymc_sensitivity.stats.marginals.base import Marginal, StandardNormal
 from pymc_sensitivity.stats.marginals.derived import EXP, EXPIT, Linked, Scaled
 from pymc_sensitivity.stats.marginals.tails import is_shared, score_within_step
 
-UNNORMALISED = "its logp omits a normalising constant that depends on its parents"
+_UNNORMALISED = "its logp omits a normalising constant that depends on its parents"
 _RANDOMISED = "scores are randomised within each point mass"
 
 
@@ -62,8 +63,10 @@ class Subject:
         """A function of the variable, such as its innovations."""
         return replace(self, value=value, shape=shape, is_variable=False)
 
-    def not_assessed(self, reason: str) -> NotAssessed:
-        return NotAssessed(self.name, self.family, reason)
+    def not_assessed(self, declined: Declined, part: str = "") -> NotAssessed:
+        """The record of a refusal, of the whole variable or of the `part` that is named."""
+        cause = f"{part}: {declined.cause}" if part else declined.cause
+        return NotAssessed(self.name, self.family, cause, declined.remedy, declined.can_be_drawn)
 
 
 Rule = Callable[[Subject], Sequence[PriorBlock | NotAssessed]]
@@ -75,7 +78,7 @@ def block_of(subject: Subject, law: Law, *, independent: bool) -> PriorBlock:
     fixed = len(constants) == len(tensors_of(law))
     marginal = bind(law, subject.shape, constants) if fixed else None
     if marginal is not None and np.all(np.equal(*marginal.support)):
-        raise Declined("it is a constant")
+        raise Degenerate
     perturbed: Perturbed
     affine = None
     if marginal is not None and (marginal.discrete or not marginal.has_atoms):
@@ -94,13 +97,14 @@ def block_of(subject: Subject, law: Law, *, independent: bool) -> PriorBlock:
         pool=_pool(subject, law, elements, constants) if pooled else None,
         random_effect=pooled and not fixed,
         affine=affine if independent and subject.is_variable else None,
-        note=_note(law) if perturbed == "score" else "",
+        unnormalised=isinstance(law, Opaque) and law.unnormalised,
+        notes=(_note(law),) if perturbed == "score" else (),
     )
 
 
 def _note(law: Law) -> str:
     if isinstance(law, Opaque):
-        return UNNORMALISED if law.unnormalised else ""
+        return _UNNORMALISED if law.unnormalised else ""
     return _RANDOMISED if law.has_atoms else ""
 
 
@@ -129,7 +133,7 @@ def _pool(
     noise = _standardised(subject, law, constants)
     if noise is not None and is_shared(noise.marginal):
         note = "the elements' priors differ, so their standardised noise is pooled"
-        return Pool(noise, shares_scores=True, note=note, form=form)
+        return Pool(noise, shares_scores=True, convention=note, form=form)
     note = "the elements' priors differ, so their normal scores are pooled"
     return Pool(scores(subject, law), not elements.marginal.discrete, note, form)
 

@@ -11,10 +11,14 @@ import pytensor.tensor as pt
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.rules.continuous import NORMAL
 from pymc_sensitivity.model.priors.rules.describe import describe
-from pymc_sensitivity.model.priors.rules.law import Declined, Law, real, scaled
+from pymc_sensitivity.model.priors.rules.law import (
+    Declined,
+    Law,
+    real,
+    scaled,
+)
 from pymc_sensitivity.model.priors.rules.standardise import Rule, Subject, block_of
 from pymc_sensitivity.stats.arrays import Ints
-from pymc_sensitivity.stats.doubts import joined
 
 _INNOVATION = "each element is the innovation at that step"
 
@@ -29,8 +33,8 @@ def _start(subject: Subject, dist: Any, value: Any, places: Ints) -> list[Any]:
     try:
         block = block_of(part, subject.scope.law(dist), independent=False)
     except Declined as declined:
-        return [part.not_assessed(f"the start of the series: {declined}")]
-    return [replace(block, positions=places.ravel(), note="the start of the series")]
+        return [part.not_assessed(declined, "the start of the series")]
+    return [replace(block, positions=places.ravel(), notes=("the start of the series",))]
 
 
 def _as_innovations(block: PriorBlock, places: Ints) -> PriorBlock:
@@ -39,7 +43,7 @@ def _as_innovations(block: PriorBlock, places: Ints) -> PriorBlock:
         perturbed="noise" if block.perturbed == "marginal" else block.perturbed,
         random_effect=block.pool is not None,
         positions=places.ravel(),
-        note=joined(_INNOVATION, block.note),
+        notes=(_INNOVATION, *block.notes),
     )
 
 
