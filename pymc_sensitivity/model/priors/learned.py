@@ -15,9 +15,10 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import AllocEmpty
 from scipy import sparse
 
 from pymc_sensitivity.errors import SensitivityError
@@ -104,7 +105,8 @@ class Learning:
         for variable in model.observed_RVs:
             parameters.extend(distribution_inputs(variable, variables))
         spare = [*model.deterministics, *self._expressions.values()]
-        plain_graph = lower_dims(rebuild([as_plain(v) for v in parameters + spare], stand_ins))
+        outputs = [as_plain(v) for v in parameters + spare]
+        plain_graph = lower_dims(rebuild(outputs, stand_ins, _zeros_for_empty))
         self._likelihood = Flow(plain_graph[: len(parameters)])
         self._spare = plain_graph[len(parameters) :]
 
@@ -220,6 +222,11 @@ class _Predictors:
         except self._refusals as refusal:
             raise _Undefined from refusal
         return np.hstack([end.reshape(len(end), -1) for end in ends], dtype=float)
+
+
+def _zeros_for_empty(node: Apply) -> list[Variable] | None:
+    """A loop's start is written into an unfilled buffer, which then counts as a predictor."""
+    return [pt.zeros(node.inputs, node.op.dtype)] if isinstance(node.op, AllocEmpty) else None
 
 
 def _runs_custom_code(outputs: Sequence[Variable]) -> bool:
