@@ -51,6 +51,7 @@ def test_figure_2(variance, m):
     assert (np.abs(result["influence"] - curves).max("point") < 1e-3 * norms).all()
     assert result["reliable"].all()
     assert result.attrs["constraint"] == "moments by rescaling"
+    assert result.attrs["kind"] == "asymptotic_influence"
 
 
 @pytest.mark.parametrize("noise", [0.02, 1.0, 20.0])

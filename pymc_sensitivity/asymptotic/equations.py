@@ -10,20 +10,32 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.arrays import Bools, Floats
 
 Holding = Literal["rescaling", "projection"] | None
 
 # The least eigenvalue of the information, as a share of what the effects themselves would give.
 LEAST_INFORMATION = 1e-9
+# The outermost effects hold this much probability in each tail. Convention.
+OUTERMOST_MASS = 1e-10
 
 
-class Mixing(NamedTuple):
-    """A mixing distribution on the nodes of a rule."""
+class EffectNodes(NamedTuple):
+    """The distribution of the effects on the nodes of a quadrature rule."""
 
     effect: Floats
     mass: Floats
     density: Floats
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean and the variance."""
+        mean = float(self.mass @ self.effect)
+        return mean, float(self.mass @ (self.effect - mean) ** 2)
+
+    def central(self, tail: float) -> Bools:
+        """Which nodes have at least this much probability on each side."""
+        return np.asarray(np.minimum(self.mass.cumsum(), self.mass[::-1].cumsum()[::-1]) >= tail)
 
 
 class Influence(NamedTuple):
@@ -47,7 +59,7 @@ def conditional_table(log_density: Floats, weight: Floats) -> Floats:
 
 
 def asymptotic_curves(
-    mixing: Mixing,
+    nodes: EffectNodes,
     table: Floats,
     slopes: Floats,
     z: Floats,
@@ -59,15 +71,15 @@ def asymptotic_curves(
     `slopes` (outcome, 2) are the derivatives of each outcome's probability with respect to the mean
     and to the variance.
     """
-    marginal = mixing.mass @ table
+    marginal = nodes.mass @ table
     score = np.divide(
         slopes, marginal[:, None], out=np.zeros_like(slopes), where=marginal[:, None] > 1e-290
     )
     information = score.T @ slopes
 
-    mean = mixing.mass @ mixing.effect
-    sd = np.sqrt(mixing.mass @ (mixing.effect - mean) ** 2)
-    units = np.array([sd, sd**2])
+    mean, variance = nodes.moments
+    sd = np.sqrt(variance)
+    units = np.array([sd, variance])
     if np.linalg.eigvalsh(information * np.outer(units, units))[0] < LEAST_INFORMATION:
         raise SensitivityError(
             "One cluster's data cannot tell the mean of the effects from their variance, so there "
@@ -77,19 +89,19 @@ def asymptotic_curves(
     free, free_at_z = table @ efficient_score, table_at_z @ efficient_score
 
     powers, powers_at_z = (
-        np.vander((x - mean) / sd, 3, increasing=True) for x in (mixing.effect, z)
+        np.vander((x - mean) / sd, 3, increasing=True) for x in (nodes.effect, z)
     )
     removed = np.zeros((3, 2))
     if holding == "rescaling":
-        removed[1:] = _rescaling_terms(mixing, free, powers[:, 1]) * sd
+        removed[1:] = _rescaling_terms(nodes, free, powers[:, 1]) * sd
     elif holding == "projection":
-        root = np.sqrt(mixing.mass)[:, None]
+        root = np.sqrt(nodes.mass)[:, None]
         removed = np.linalg.lstsq(root * powers, root * free, rcond=None)[0]
-    removed[0] += mixing.mass @ (free - powers @ removed)
+    removed[0] += nodes.mass @ (free - powers @ removed)
 
-    squares = mixing.mass[:, None] * (free - powers @ removed) ** 2
-    free_norm = np.sqrt(mixing.mass @ free**2)
-    outermost = np.minimum(mixing.mass.cumsum(), mixing.mass[::-1].cumsum()[::-1]) < 1e-10
+    squares = nodes.mass[:, None] * (free - powers @ removed) ** 2
+    free_norm = np.sqrt(nodes.mass @ free**2)
+    outermost = ~nodes.central(OUTERMOST_MASS)
     return Influence(
         curve=(free_at_z - powers_at_z @ removed).T,
         norm=np.sqrt(squares.sum(axis=0)),
@@ -99,8 +111,8 @@ def asymptotic_curves(
     )
 
 
-def _rescaling_terms(mixing: Mixing, free: Floats, standardised: Floats) -> Floats:
+def _rescaling_terms(nodes: EffectNodes, free: Floats, standardised: Floats) -> Floats:
     """The last two terms of equation 12, integrated by parts so that f′ is never needed."""
     index = np.arange(len(free))
-    steps = mixing.density[:, None] * CubicSpline(index, free)(index, 1)
+    steps = nodes.density[:, None] * CubicSpline(index, free)(index, 1)
     return np.stack([steps.sum(axis=0), standardised @ steps / 2])
