@@ -12,7 +12,15 @@ from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
 from pymc_sensitivity.bounds.integrands import Integrands
 from pymc_sensitivity.bounds.mean_range import RANGE_LAYOUT, by_side, range_answer
 from pymc_sensitivity.bounds.pairs import Pairs
-from pymc_sensitivity.bounds.result import NO_ESTIMATE, SIDES, Answer, Layout, answer_pairs, between
+from pymc_sensitivity.bounds.result import (
+    NO_ESTIMATE,
+    SIDES,
+    Answer,
+    Layout,
+    Question,
+    answer_pairs,
+    between,
+)
 from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
@@ -86,17 +94,14 @@ def contamination_bounds(
         coords=coords,
         quantities=quantities,
     )
-    integrands = Integrands.of(pairs.quantities, pairs.fit.n_chains)
-    question = _Contamination(pairs, integrands, epsilon, unimodal)
+    question = _Contamination(pairs, Integrands.of(pairs), epsilon, unimodal)
     settings = {"epsilon": epsilon, "unimodal": bool(unimodal)}
     result = answer_pairs(Kind.CONTAMINATION, question, _LAYOUT, progressbar, **settings)
     return result.assign(epsilon=epsilon)
 
 
 @dataclass(frozen=True)
-class _Contamination:
-    pairs: Pairs
-    integrands: Integrands
+class _Contamination(Question):
     epsilon: float
     unimodal: bool
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from pymc_sensitivity.bounds.binned_posterior import ABSURD
+from pymc_sensitivity.bounds.pairs import Pairs
 from pymc_sensitivity.influence.estimators.expansion import with_constant
-from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.usable import quantity_doubts, varies
@@ -30,13 +30,8 @@ class Integrands:
     from_draws: bool
 
     @classmethod
-    def of(
-        cls,
-        quantities: Quantities,
-        n_chains: int,
-        thresholds: Floats | None = None,
-        from_draws: bool = True,
-    ) -> Self:
+    def of(cls, pairs: Pairs, thresholds: Floats | None = None, from_draws: bool = True) -> Self:
+        quantities, n_chains = pairs.quantities, pairs.fit.n_chains
         values = _integrands(quantities.values, thresholds)
         binary = (np.array(quantities.kinds) == "probability") | (thresholds is not None)
         with np.errstate(all="ignore"):

@@ -1,10 +1,11 @@
 """Running a question over every pair, and laying its answers out as a result."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -24,7 +25,7 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
 from pymc_sensitivity.stats.monte_carlo import Estimate
 
 SIDES = {"lower": -1, "upper": 1}
-NO_ESTIMATE = Estimate(np.nan, np.nan)
+NO_ESTIMATE: Estimate = Estimate(np.nan, np.nan)
 
 #: From a variable's name to its dimensions after (prior, quantity), and its value where missing.
 #: The first is the main estimate, which `reliable` and `reason` are about.
@@ -54,20 +55,20 @@ class Answer:
     doubts: Sequence[Sequence[Doubt]]
 
 
-class Question(Protocol):
+@dataclass(frozen=True)
+class Question(ABC):
     """What one of the three calls asks of each pair. `at` is the quantity's position."""
 
-    @property
-    def pairs(self) -> Pairs: ...
+    pairs: Pairs
+    integrands: Integrands
 
-    @property
-    def integrands(self) -> Integrands: ...
+    @abstractmethod
+    def solve(self, binned: BinnedPosterior, at: int) -> Sequence[Extreme]:
+        """The extreme priors. It may be asked again with better cells."""
 
-    def solve(self, binned: BinnedPosterior, at: int) -> Sequence[Extreme]: ...
-
-    def answer(
-        self, solution: Solution, binned: BinnedPosterior, at: int, prior: str
-    ) -> Answer: ...
+    @abstractmethod
+    def answer(self, solution: Solution, binned: BinnedPosterior, at: int, prior: str) -> Answer:
+        """What to store and say of the final solution."""
 
 
 def between(name: str, value: Any, low: float, high: float) -> float:

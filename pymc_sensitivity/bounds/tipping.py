@@ -21,6 +21,7 @@ from pymc_sensitivity.bounds.result import (
     NO_ESTIMATE,
     Answer,
     Layout,
+    Question,
     answer_pairs,
     between,
     changed_prior,
@@ -139,7 +140,7 @@ def tipping_point(
     # A quantile is past a threshold just when the probability above the threshold is.
     exceeded = None if probability is None else thresholds
     # The gap to a threshold may be small beside the error of the draws' own mean.
-    integrands = Integrands.of(pairs.quantities, pairs.fit.n_chains, exceeded, from_draws=False)
+    integrands = Integrands.of(pairs, exceeded, from_draws=False)
     if probability is None:
         nominal, levels = integrands.mean, thresholds
     else:
@@ -182,11 +183,9 @@ def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float]) 
 
 
 @dataclass(frozen=True)
-class _Tipping:
+class _Tipping(Question):
     """For each quantity, the level that the mean of its integrand must reach."""
 
-    pairs: Pairs
-    integrands: Integrands
     change: Change
     probability: float | None
     nominal: Floats

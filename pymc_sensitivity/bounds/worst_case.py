@@ -22,6 +22,7 @@ from pymc_sensitivity.bounds.result import (
     SIDES,
     Answer,
     Layout,
+    Question,
     answer_pairs,
     between,
     changed_prior,
@@ -99,15 +100,13 @@ def worst_case(
         coords=coords,
         quantities=quantities,
     )
-    question = _WorstCase(pairs, Integrands.of(pairs.quantities, pairs.fit.n_chains), distance)
+    question = _WorstCase(pairs, Integrands.of(pairs), distance)
     result = answer_pairs(Kind.WORST_CASE, question, _LAYOUT, progressbar, distance=distance)
     return result.assign(distance=distance, equivalent_shift=float(equivalent_shift(distance)))
 
 
 @dataclass(frozen=True)
-class _WorstCase:
-    pairs: Pairs
-    integrands: Integrands
+class _WorstCase(Question):
     distance: float
 
     def solve(self, binned: BinnedPosterior, at: int) -> list[Extreme]:
