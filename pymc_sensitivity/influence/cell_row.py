@@ -12,7 +12,7 @@ from pymc_sensitivity.influence.estimators.constraints import (
     heavy_tailed_correction,
 )
 from pymc_sensitivity.influence.estimators.discrete import discrete_estimates
-from pymc_sensitivity.influence.estimators.expansion import Estimates, centred_means
+from pymc_sensitivity.influence.estimators.expansion import Coefficients, Estimates, centred_means
 from pymc_sensitivity.influence.estimators.splines import cell_coefficients, ladder_estimates
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.stats.arrays import Floats, Ints
@@ -41,7 +41,7 @@ class CellRow:
         sharpen = self._sharpen if controlled else None
         return ladder_estimates(fine, self.cells, self.spread, correction, sharpen)
 
-    def _sharpen(self, functions: Floats) -> Floats:
+    def _sharpen(self, functions: Floats) -> Coefficients:
         assert self.scores is not None and self.setting.controls is not None
         located = self.cells.locate(self.scores).T
         features = sum(functions.T[:, cells] for cells in located)

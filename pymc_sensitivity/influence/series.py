@@ -8,7 +8,7 @@ import numpy as np
 from pymc_sensitivity.influence.cell_row import CellRow, correction_for, discrete_row
 from pymc_sensitivity.influence.edits import element_edits
 from pymc_sensitivity.influence.estimators.constraints import Constraint
-from pymc_sensitivity.influence.estimators.expansion import Estimates
+from pymc_sensitivity.influence.estimators.expansion import Coefficients, Estimates
 from pymc_sensitivity.influence.estimators.hermite import HermiteBasis, hermite_estimates
 from pymc_sensitivity.influence.estimators.splines import (
     WORTHWHILE,
@@ -108,7 +108,7 @@ def _continuous_rows(
     basis = HermiteBasis.matching(spread)
     if controls is None:
         columns = setting.columns.astype(np.float32) if large else setting.columns
-        coefficients = basis.coefficients(scores, columns, setting.batches)
+        coefficients = Coefficients(basis.coefficients(scores, columns, setting.batches))
     else:
         values = basis(scores)
         slopes = basis.slopes(scores, values)
@@ -118,7 +118,7 @@ def _continuous_rows(
             )
             for at in range(scores.shape[1])
         )
-        coefficients = np.stack(list(each), axis=-1)
+        coefficients = Coefficients.stacked(list(each))
     estimates = hermite_estimates(
         basis, coefficients, spread, _LARGE_TOLERANCE if large else WORTHWHILE
     )

@@ -49,7 +49,7 @@ def cases(sets):
     model, exact = pms.examples.topical_cream(), cream.nominal()
     curves = {name: curve for name, curve in exact.curves.items() if name != "alpha"}
     yield "cream", model, curves, exact.sd, cream.QUANTITIES, nuts(model, sets)
-    for name in ("skewed", "multimodal", "regression"):
+    for name in ("three_studies", "skewed", "multimodal", "regression"):
         model, exact = getattr(exact_models, name)()
         answers = (model, exact.curves, np.array(list(exact.sd.values())), list(exact.sd))
         yield name, *answers, nuts(model, sets)

@@ -11,8 +11,11 @@ def group_of(model, draws, **options):
     )
 
 
-def assert_within_error(row, exact, errors=3.5):
-    np.testing.assert_array_less(np.abs(row.norm.values - exact), errors * row.norm_mcse.values)
+def assert_within_error(row, exact, errors=3.5, cap=0.1):
+    """The error may be at most `cap` of the norm, or of the quantity's sd if that is more."""
+    norm, mcse = row.norm.values, row.norm_mcse.values
+    np.testing.assert_array_less(np.abs(norm - exact), errors * mcse)
+    np.testing.assert_array_less(mcse / np.maximum(exact, row.posterior_sd.values), cap)
 
 
 def curve_at(row, points, name="influence"):

@@ -166,7 +166,8 @@ def test_a_large_family_matches_its_closed_form(method):
     rows = group.sel(prior=[f"x[{j}]" for j in range(8)])
     assert_within_error(rows.sel(quantity="x[3]"), exact * (np.arange(8) == 3))
     assert_within_error(rows.sel(quantity="total"), exact)
-    assert_within_error(group.sel(prior="x", quantity="x[3]"), exact[3])
+    # The pooled row has the noise of every element.
+    assert_within_error(group.sel(prior="x", quantity="x[3]"), exact[3], cap=0.25)
     assert (group.estimator == ("series" if method == "auto" else method)).all()
 
 
@@ -222,6 +223,6 @@ def test_random_effects_and_their_pooled_row_match_quadrature(groups, ranges):
     each, _, held = exact.norms()
     group = group_of(exact.model, exact.draw(4000, 0), var_names=["mu", "tau"])
     assert group.reliable.all()
-    assert_within_error(group.sel(prior="z"), held)
+    assert_within_error(group.sel(prior="z"), held, cap=0.2)
     effects = group.isel(prior=slice(3, None))
     assert np.mean(np.abs(effects.norm - each) < 2 * effects.norm_mcse) > 0.85

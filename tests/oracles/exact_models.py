@@ -6,6 +6,8 @@ import numpy as np
 import pymc as pm
 from scipy import stats
 
+from pymc_sensitivity import examples
+from pymc_sensitivity.examples.meta_analysis import ESTIMATES, STANDARD_ERRORS
 from tests.oracles.grid import GridPosterior
 from tests.traces import trace_of
 
@@ -66,6 +68,19 @@ def regression():
         log_likelihood,
         lambda **parameters: parameters,
         cells=120,
+    )
+
+
+@cache
+def three_studies():
+    """A meta-analysis whose pooled effect has heavy tails, from a funnel in the heterogeneity."""
+    studies = list(zip(ESTIMATES, STANDARD_ERRORS, strict=True))
+    return examples.three_studies(), GridPosterior(
+        {"effect": stats.norm(0, 2), "tau": stats.halfnorm(scale=0.5)},
+        {"effect": (-5, 5), "tau": (0, 3)},
+        lambda effect, tau: sum(stats.norm.logpdf(y, effect, np.hypot(tau, s)) for y, s in studies),
+        lambda **parameters: parameters,
+        cells=1200,
     )
 
 

@@ -11,13 +11,17 @@ from typing import Self
 
 import numpy as np
 
+from pymc_sensitivity.influence.estimators.expansion import Coefficients
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import Spread
 from pymc_sensitivity.stats.convergence import rough_ess
-from pymc_sensitivity.stats.monte_carlo import Batches, leave_one_out
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
 
 # With fewer draws than this for each regressor, the fit flatters itself.
 DRAWS_PER_TERM = 16
+#: The bias that is allowed for, as a multiple of its order. Convention: with it, two errors cover
+#: about 95% of exact norms, and without it as few as 74% in slow chains.
+BIAS_FACTOR = 2.0
 # Later features live in the tails, where a few draws would steer the regression.
 _OWN_TERMS = 4
 
@@ -49,7 +53,7 @@ class SteinTerms:
         """How far the terms' means are from zero, at worst: in errors, and then in their sds."""
         means = batches.sums(self.terms) / batches.sizes[:, None]
         offset = np.abs(means.mean(axis=0))
-        errors = offset / np.sqrt(means.var(axis=0, ddof=1) / len(batches))
+        errors = offset / batch_means_error(means)
         worst = errors.argmax()
         return float(errors[worst]), float(offset[worst] / self.terms[:, worst].std())
 
@@ -70,9 +74,9 @@ class ControlVariates:
         self.averages = plain - _predictions(plain @ stein.terms, self.centred, batches)
         # The blend is fitted to the same batches that measure the error.
         self.optimism = np.sqrt(len(batches) / (len(batches) - 3))
-        # Regressions say nothing of the tails that no draw reached, which leave an error of order
-        # 1 / ESS. This is that error as a share of the plain estimate's.
-        self.unseen = 2 / np.sqrt(rough_ess(Spread.of(stein.position, batches), len(columns)).min())
+        # The bases are fitted to means and spreads, and a sampler can be slow in either.
+        moments = Spread.of(np.hstack([stein.position, stein.position**2]), batches)
+        self.ess = float(rough_ess(moments, len(columns)).min())
 
     def field(self, coordinate: int) -> Floats:
         """(column, draw): the component of v along one coordinate."""
@@ -103,7 +107,7 @@ class ControlVariates:
         new -= self.centred @ (self.regress @ new)
         return self.averages - _predictions(self.averages @ own, new, self.batches, ridge)
 
-    def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
+    def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Coefficients:
         """(batch, term, column) from (term, draw) features and their slopes along coordinates.
 
         With no slopes, the features may be any functions of the draws.
@@ -127,18 +131,29 @@ class ControlVariates:
         blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
         sharp = direct + np.clip(blend, 0, 1) * by_parts
         sharp += (sharp - sharp.mean(axis=0)) * (self.optimism - 1)
-        sharp += np.roll(plain - plain.mean(axis=0), len(plain) // 2, axis=0) * self.unseen
-        # Fitting the basis to the draws biases a coefficient by a like order, in proportion to it.
-        wave = np.cos(2 * np.pi * np.arange(len(sharp)) / len(sharp)) * np.sqrt(2 * len(sharp))
-        sharp += wave[:, None, None] * sharp.mean(axis=0) * self.unseen**2 / 2
+        bias = bias_allowance(plain, sharp.mean(axis=0), self.ess)
 
-        noise = plain.var(axis=0).sum(axis=0)
-        moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0) * len(self.batches)
+        noise = (batch_means_error(plain) ** 2).sum(axis=0)
+        left = (batch_means_error(sharp) ** 2 + (bias**2).sum(axis=0)).sum(axis=0)
+        moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0)
         # A move far beyond the plain estimate's error means that integrating by parts has failed.
-        helps = (sharp.var(axis=0).sum(axis=0) < noise) & (moved < 16 * noise)
+        helps = (left < noise) & (moved < 16 * noise)
         chosen = np.where(helps, sharp, plain)
         chosen[..., 0] += means
-        return chosen
+        return Coefficients(chosen, np.where(helps, bias, 0))
+
+
+def bias_allowance(plain: Floats, controlled: Floats, ess: float) -> Floats:
+    """The bias of controlled coefficients, as (batch + 1, term, column) `Coefficients.bias`.
+
+    Once the noise is gone, two errors of order 1 / ESS are left that all batches share. The
+    regressions know nothing of tails that no draw reached, which leaves a share of the error of the
+    (batch, term, column) `plain` coefficients. And the basis is fitted to the same draws, which
+    moves the (term, column) `controlled` ones in proportion to their size.
+    """
+    n = len(plain)
+    plain_error = (plain - plain.mean(axis=0)) / np.sqrt(n * (n - 1))
+    return BIAS_FACTOR * np.concatenate([plain_error / np.sqrt(ess), controlled[None] / ess])
 
 
 def _inverse(gram: Floats) -> Floats:

@@ -5,8 +5,9 @@ belongs to the constant 1, whose "influence function" is the ratio of posterior 
 The other columns belong to the centred and standardised quantities.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +18,26 @@ from pymc_sensitivity.stats.thresholds import NORM_TAIL_SHARE, RATIO_TAIL_SHARE,
 CURVE_POINTS = 64
 # Terms that are shrunk away may still hold a little signal, so part of their error is kept.
 LEAST_ERROR_WEIGHT = 0.5
+
+
+class Coefficients(NamedTuple):
+    """Coefficients from each batch, and the bias that all the batches may share."""
+
+    by_batch: Floats
+    #: (direction, term, ...): ways in which their mean may be off. Each is taken as an independent
+    #: error of that size, so their squares add to the variance of whatever is computed from it.
+    bias: Floats | None = None
+
+    @classmethod
+    def stacked(cls, rows: Sequence["Coefficients"]) -> "Coefficients":
+        """Join single rows, all with a bias or all without, along a last axis."""
+        biases = [row.bias for row in rows if row.bias is not None]
+        by_batch = np.stack([row.by_batch for row in rows], axis=-1)
+        return cls(by_batch, np.stack(biases, axis=-1) if biases else None)
+
+    def terms(self, chosen: slice) -> "Coefficients":
+        bias = None if self.bias is None else self.bias[:, chosen]
+        return Coefficients(self.by_batch[:, chosen], bias)
 
 
 @dataclass(frozen=True)
@@ -30,18 +51,24 @@ class Energy:
     replicates: Floats
     #: The variance that the estimate has when the true coefficients are zero.
     null_variance: Floats
+    #: (direction, ...): the first-order change from each direction of the coefficients' bias.
+    drift: Floats
 
     @classmethod
-    def of(cls, coefficients: Floats) -> Self:
+    def of(cls, coefficients: Floats, bias: Floats | None = None) -> Self:
         """Average the products of different batches, in which noise cannot meet itself."""
         n = len(coefficients)
         mean = coefficients.mean(axis=0)
         deviations = coefficients - mean
         variance = np.einsum("bk...,bk...->k...", deviations, deviations) / (n * (n - 1))
         pull = np.einsum("bk...,bk...->b...", deviations, deviations / (n - 2) - mean)
-        noise = variance.sum(axis=0)
-        null_variance = 2 * (variance**2).sum(axis=0)
-        return cls((mean**2).sum(axis=0) - noise, noise, pull * (2 / (n - 1)), null_variance)
+        drift = np.zeros_like(pull[:1])
+        if bias is not None:
+            # A bias inflates a square just as noise does.
+            variance += (bias**2).sum(axis=0)
+            drift = 2 * (bias * mean).sum(axis=1)
+        noise, null_variance = variance.sum(axis=0), 2 * (variance**2).sum(axis=0)
+        return cls((mean**2).sum(axis=0) - noise, noise, pull * (2 / (n - 1)), null_variance, drift)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -52,8 +79,8 @@ class Energy:
     @property
     def error(self) -> Floats:
         # The jackknife counts the null variance twice.
-        jackknife = jackknife_error(self.replicates) ** 2
-        return np.asarray(np.sqrt(np.maximum(jackknife - self.null_variance, jackknife / 2)))
+        variance = jackknife_error(self.replicates) ** 2 + (self.drift**2).sum(axis=0)
+        return np.asarray(np.sqrt(np.maximum(variance - self.null_variance, variance / 2)))
 
     @property
     def shrinkage(self) -> Floats:
@@ -139,19 +166,26 @@ def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
     return np.asarray(means)
 
 
-def curves(coefficients: Floats, weights: Floats, basis: Floats) -> tuple[Floats, Floats]:
+def curves(coefficients: Coefficients, weights: Floats, basis: Floats) -> tuple[Floats, Floats]:
     """Curves and errors, (row, column, point), from (term, column, row) shrinkage weights.
 
     `basis` is (row, term, point). A weight of NaN leaves a term out altogether.
     """
-    n, terms, columns, rows = coefficients.shape
-    mean = coefficients.mean(axis=0)
+    by_batch, bias = coefficients
+    n, mean = len(by_batch), by_batch.mean(axis=0)
     error_weights = np.nan_to_num(np.maximum(np.sqrt(weights), LEAST_ERROR_WEIGHT))
-    deviations = ((coefficients - mean) * error_weights).transpose(3, 2, 0, 1)
-    spread = deviations.reshape(rows, columns * n, terms) @ basis
-    spread = spread.reshape(rows, columns, n, -1)
-    variance = np.einsum("rcbt,rcbt->rct", spread, spread) / (n * (n - 1))
+    variance = _sum_of_squares((by_batch - mean) * error_weights, basis) / (n * (n - 1))
+    if bias is not None:
+        variance += _sum_of_squares(bias * error_weights, basis)
     return (mean * np.nan_to_num(weights)).T @ basis, np.sqrt(variance)
+
+
+def _sum_of_squares(changes: Floats, basis: Floats) -> Floats:
+    """(row, column, point) from the curves of (n, term, column, row) changes in coefficients."""
+    n, terms, columns, rows = changes.shape
+    moved = changes.transpose(3, 2, 0, 1).reshape(rows, columns * n, terms) @ basis
+    moved = moved.reshape(rows, columns, n, -1)
+    return np.asarray(np.einsum("rcbt,rcbt->rct", moved, moved))
 
 
 def too_coarse(last: Energy, energy: Energy) -> Bools:

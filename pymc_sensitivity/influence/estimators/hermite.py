@@ -11,6 +11,7 @@ from scipy.special import factorial
 
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
+    Coefficients,
     Energy,
     Estimates,
     centred_means,
@@ -101,10 +102,10 @@ class HermiteBasis:
 
 
 def hermite_estimates(
-    basis: HermiteBasis, coefficients: Floats, spread: Spread, tolerance: float
+    basis: HermiteBasis, coefficients: Coefficients, spread: Spread, tolerance: float
 ) -> Estimates:
     """Estimates that are `unresolved` where the last terms hold over `tolerance` of the energy."""
-    pairs = [Energy.of(coefficients[:, terms]) for terms in PAIRS]
+    pairs = [Energy.of(*coefficients.terms(terms)) for terms in PAIRS]
     energy, last = reduce(add, pairs), pairs[-1] + pairs[-2]
     unresolved = last.exceeds(tolerance * energy.value) | ~np.isfinite(energy.value)
     # The last terms are the noisiest, so a large norm must show that they are small.
@@ -114,10 +115,10 @@ def hermite_estimates(
     norm, norm_mcse = energy.root(np.maximum(last.value - last.error, 0))
 
     weights = np.repeat([pair.shrinkage for pair in pairs], 2, axis=0)
-    shrunk = (coefficients.mean(axis=0) * weights).T
+    shrunk = (coefficients.by_batch.mean(axis=0) * weights).T
     low, high = spread.curve_range
     points = np.linspace(low, high, CURVE_POINTS)
-    at_points = basis(points).transpose(2, 0, 1).astype(coefficients.dtype, order="C")
+    at_points = basis(points).transpose(2, 0, 1).astype(coefficients.by_batch.dtype, order="C")
     curve, curve_mcse = curves(coefficients, weights, at_points)
     curve[:, 1:] -= shrunk[:, 1:] @ _prior_means(basis).T[..., None]
     whole = (shrunk**2).sum(axis=2).T

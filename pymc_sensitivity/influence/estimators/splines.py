@@ -7,6 +7,7 @@ prior's inner product is the ordinary one.
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import accumulate, pairwise
 from operator import add
 
 import numpy as np
@@ -16,6 +17,7 @@ from pymc_sensitivity.influence.estimators.cells import INNER_CELLS, Cells
 from pymc_sensitivity.influence.estimators.constraints import Correction
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
+    Coefficients,
     Energy,
     Estimates,
     curves,
@@ -33,7 +35,7 @@ WORTHWHILE = 0.003
 _SLOW = 0.02
 
 #: From (cell, term) functions of the score to better (batch, term, column) coefficients of them.
-Sharpen = Callable[[Floats], Floats]
+Sharpen = Callable[[Floats], Coefficients]
 
 
 def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None) -> Floats:
@@ -63,31 +65,33 @@ def ladder_estimates(
     root_mass = np.sqrt(cells.mass)[:, None]
     base, rungs = _nested_bases(cells, spread, correction)
     basis = np.hstack([*base, *rungs])
-    coefficients = basis.T @ fine
-    rest = fine - basis @ coefficients
+    projected = basis.T @ fine
+    frame = Coefficients(np.concatenate([projected, fine - basis @ projected], axis=1))
     if sharpen is not None:
-        _sharpen(coefficients, np.hstack(base), rungs[0], root_mass, correction, sharpen)
+        frame = _sharpened(
+            frame.by_batch, np.hstack(base), rungs[0], root_mass, correction, sharpen
+        )
 
-    sizes = [block.shape[1] for block in (*base, *rungs)]
-    blocks = [Energy.of(c) for c in np.split(coefficients, np.cumsum(sizes)[:-1], axis=1)]
-    blocks.append(Energy.of(rest))
+    sizes = [*(block.shape[1] for block in (*base, *rungs)), len(cells)]
+    blocks = [
+        Energy.of(*frame.terms(slice(*ends))) for ends in pairwise(accumulate(sizes, initial=0))
+    ]
     used = _climb(blocks, len(base))
     energy = reduce(add, (block.where(keep) for block, keep in zip(blocks, used, strict=True)))
     halves = Energy.of(cells.contrasts(fine))
     norm, norm_mcse = energy.root(_left_over([*blocks, halves], used.sum(axis=0) - 1, len(base)))
 
     shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
-    weights = np.repeat(shrinkage, [*sizes, len(cells)], axis=0)
+    weights = np.repeat(shrinkage, sizes, axis=0)
     low, high = spread.curve_range[:, 0]
     points = cells.points(low, high, CURVE_POINTS)
     # Single cells are too noisy to draw, so a curve takes their averages around each point.
     at_points = np.vstack(
         [basis.T @ _interpolation(cells, points), _box_averages(cells, points) * root_mass]
     )
-    frame = np.concatenate([coefficients, rest], axis=1)
-    curve, curve_mcse = curves(frame[..., None], weights[..., None], at_points[None])
+    curve, curve_mcse = curves(Coefficients.stacked([frame]), weights[..., None], at_points[None])
 
-    shrunk = frame.mean(axis=0) * np.nan_to_num(weights)
+    shrunk = frame.by_batch.mean(axis=0) * np.nan_to_num(weights)
     squares = (basis @ shrunk[: basis.shape[1]] + shrunk[basis.shape[1] :]) ** 2
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
@@ -96,15 +100,15 @@ def ladder_estimates(
     return Estimates.one_row(norm, norm_mcse, *flags, points, curve[0], curve_mcse[0])
 
 
-def _sharpen(
+def _sharpened(
     coefficients: Floats,
     base: Floats,
     rung: Floats,
     root_mass: Floats,
     correction: Correction | None,
     sharpen: Sharpen,
-) -> None:
-    """Improve the base's coefficients in place, and the first rung's where it plainly holds signal.
+) -> Coefficients:
+    """Improve the base's coefficients, and the first rung's where it plainly holds signal.
 
     Control variates have a little bias on rough functions, which must not pass for signal.
     """
@@ -116,7 +120,12 @@ def _sharpen(
     if correction is not None:
         functions = correction.transpose(functions)
         wanted[:, 0] = False  # The density ratio takes no constraint.
-    np.copyto(coefficients[:, : len(wanted)], sharpen(functions / root_mass), where=wanted)
+    sharp = sharpen(functions / root_mass)
+    assert sharp.bias is not None
+    improved, bias = coefficients.copy(), np.zeros((len(sharp.bias), *coefficients.shape[1:]))
+    np.copyto(improved[:, : len(wanted)], sharp.by_batch, where=wanted)
+    np.copyto(bias[:, : len(wanted)], sharp.bias, where=wanted)
+    return Coefficients(improved, bias)
 
 
 def _climb(blocks: list[Energy], n_base: int) -> Bools:
