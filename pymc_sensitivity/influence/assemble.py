@@ -10,7 +10,7 @@ from pymc_sensitivity.influence.edits import EDITS
 from pymc_sensitivity.influence.estimators.expansion import CURVE_POINTS
 from pymc_sensitivity.influence.estimators.functionals import statistic_name
 from pymc_sensitivity.influence.plan import Plan
-from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
@@ -20,14 +20,13 @@ from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.usable import moment_doubts
 
-DOMINATED = "one draw dominates the quantity's variance, which may be infinite"
 ON_ATOM = "the statistic does not move smoothly: it sits on an atom of the posterior"
 IN_TAIL = "the norm is dominated by a tail that the draws do not reach"
 UNRESOLVED = "the basis has not converged: the posterior or the quantity is too jagged"
 OVERFLOW = "the posterior lies too far into the prior's tail for the norm to be computed"
 
 
-def assemble(setting: Setting, plans: list[Plan], rows: Rows, **attrs: Any) -> xr.Dataset:
+def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any) -> xr.Dataset:
     """Put the rows in the quantities' units, and say which can be trusted."""
     functionals, targets = setting.functionals, setting.targets
     estimates, units = rows.estimates, functionals.units
@@ -103,7 +102,7 @@ def _quantity_descriptions(setting: Setting) -> dict[str, list[str]]:
     }
 
 
-def _curve_points(plan: Plan, rows: Rows) -> Floats:
+def _curve_points(plan: Plan, rows: PriorRows) -> Floats:
     """(2, row, point): where the curves stand in each prior's own units, and its density there."""
 
     def in_units(marginal: Marginal, scores: Floats) -> Floats:
@@ -119,7 +118,7 @@ def _curve_points(plan: Plan, rows: Rows) -> Floats:
     return np.hstack(parts)
 
 
-def _draws_doubts(setting: Setting, rows: Rows) -> tuple[Doubt, ...]:
+def _draws_doubts(setting: Setting, rows: PriorRows) -> tuple[Doubt, ...]:
     """What is wrong with the draws themselves, which spoils the edits as well as the norms."""
     own = caused_by(setting.quantities.doubts, Cause.NOT_FINITE, Cause.CONSTANT, Cause.MIXING)
     quantity = np.arange(len(setting.functionals.units)) % len(setting.quantities.elements)
@@ -131,7 +130,7 @@ def _draws_doubts(setting: Setting, rows: Rows) -> tuple[Doubt, ...]:
     )
 
 
-def _norm_doubts(setting: Setting, rows: Rows, gross_error: Floats) -> tuple[Doubt, ...]:
+def _norm_doubts(setting: Setting, rows: PriorRows, gross_error: Floats) -> tuple[Doubt, ...]:
     """What is wrong with the norms and curves alone."""
     estimates, functionals = rows.estimates, setting.functionals
     smooth, usable = functionals.units > 0, np.isfinite(functionals.units)

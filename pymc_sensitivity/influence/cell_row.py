@@ -12,11 +12,15 @@ from pymc_sensitivity.influence.estimators.constraints import (
     heavy_tailed_correction,
 )
 from pymc_sensitivity.influence.estimators.discrete import discrete_estimates
-from pymc_sensitivity.influence.estimators.expansion import Coefficients, Estimates, centred_means
-from pymc_sensitivity.influence.estimators.splines import cell_coefficients, ladder_estimates
+from pymc_sensitivity.influence.estimators.expansion import (
+    Coefficients,
+    InfluenceEstimates,
+    centred_means,
+)
+from pymc_sensitivity.influence.estimators.splines import adaptive_estimates, cell_coefficients
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.marginals.base import Marginal
 
 
@@ -24,7 +28,7 @@ class CellRow:
     """`scores` is None for a pool too large to hold, and `axes` are their coordinates, if any."""
 
     def __init__(
-        self, setting: Setting, spread: Spread, scores: Floats | None, axes: Ints | None
+        self, setting: Setting, spread: BatchMoments, scores: Floats | None, axes: Ints | None
     ) -> None:
         self.setting, self.spread, self.scores, self.axes = setting, spread, scores, axes
         self.cells = Cells.covering(spread, scores)
@@ -35,11 +39,11 @@ class CellRow:
         sums = cell_sums(self.cells.locate(scores), len(self.cells), columns, batches)
         return centred_means(sums[..., None], columns, batches)[..., 0]
 
-    def estimates(self, means: Floats, correction: Correction | None) -> Estimates:
+    def estimates(self, means: Floats, correction: Correction | None) -> InfluenceEstimates:
         fine = cell_coefficients(means, self.cells, correction)
         controlled = self.setting.controls is not None and self.scores is not None
         sharpen = self._sharpen if controlled else None
-        return ladder_estimates(fine, self.cells, self.spread, correction, sharpen)
+        return adaptive_estimates(fine, self.cells, self.spread, correction, sharpen)
 
     def _sharpen(self, functions: Floats) -> Coefficients:
         assert self.scores is not None and self.setting.controls is not None
@@ -53,7 +57,7 @@ class CellRow:
 
 def discrete_row(
     setting: Setting, z: Floats, marginal: Marginal, label: str, constraint: Constraint | None
-) -> tuple[Estimates, str]:
+) -> tuple[InfluenceEstimates, str]:
     """A row whose cells are the values of a discrete prior, and the name of its constraint."""
     try:
         return discrete_estimates(z, marginal, setting.columns, setting.batches, constraint)

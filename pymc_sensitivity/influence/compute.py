@@ -14,7 +14,7 @@ from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows
-from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.series import fill_series_rows
 from pymc_sensitivity.influence.setting import Setting
@@ -160,7 +160,7 @@ def estimate(
         controls, doubts = density.control_variates()
         scored = {} if controls is None else density.coordinates.scored
         setting = replace(setting, controls=controls, scored=scored, doubts=doubts)
-    rows = Rows.blank(setting, sum(len(plan.labels) for plan in plans))
+    rows = PriorRows.blank(setting, sum(len(plan.labels) for plan in plans))
     n_elements = sum(len(plan.elements) for plan in plans)
     cost = 1 + CONDITIONAL_COST if method == "conditional" else 1
     with progress("Prior sensitivity", n_elements * cost + 1, progressbar) as advance:

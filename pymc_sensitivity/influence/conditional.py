@@ -8,7 +8,7 @@ import numpy as np
 from pymc_sensitivity.influence.cell_row import correction_for
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.cells import Cells
-from pymc_sensitivity.influence.estimators.expansion import Estimates
+from pymc_sensitivity.influence.estimators.expansion import InfluenceEstimates
 from pymc_sensitivity.influence.estimators.hermite import HermiteBasis
 from pymc_sensitivity.influence.estimators.lattice import (
     LATTICE_POINTS,
@@ -20,12 +20,12 @@ from pymc_sensitivity.influence.estimators.lattice import (
 )
 from pymc_sensitivity.influence.lines import ColumnsAt, element_line, family_lines
 from pymc_sensitivity.influence.plan import Plan
-from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.posterior import Coordinates
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 
 #: The terms of the density that "auto" aims to evaluate for one line, and the most it evaluates in
 #: all: for rows with a verdict that rest on a tail, and for the rest.
@@ -57,7 +57,7 @@ class Conditioner:
     main_budget: int = MAIN_BUDGET
     minor_budget: int = MINOR_BUDGET
 
-    def improve(self, plan: Plan, rows: Rows) -> None:
+    def improve(self, plan: Plan, rows: PriorRows) -> None:
         wanted = self._wanted(plan, rows)
         if not wanted.any():
             return
@@ -80,7 +80,7 @@ class Conditioner:
                 if lines := element_line(self._coordinates, plan.block, element, *self._columns):
                     self._fill(plan, rows, lines, single, single, pooled=False)
 
-    def _wanted(self, plan: Plan, rows: Rows) -> Bools:
+    def _wanted(self, plan: Plan, rows: PriorRows) -> Bools:
         possible = rows.spread.fits_cells & (not plan.block.elements.marginal.has_atoms)
         if self.everywhere:
             return np.asarray(possible)
@@ -90,7 +90,7 @@ class Conditioner:
             wanted[singles] |= self._imprecise(rows.estimates, rows.spread)[singles].any(axis=1)
         return np.asarray(wanted & possible & (rows.mixing == ""))
 
-    def _imprecise(self, estimates: Estimates, spread: Spread) -> Bools:
+    def _imprecise(self, estimates: InfluenceEstimates, spread: BatchMoments) -> Bools:
         """Where control variates do poorly and a line does well."""
         norm, columns = estimates.norm, self.setting.columns
         error = np.where(norm > _LARGE_NORM, estimates.norm_mcse / np.maximum(norm, 1), 0)
@@ -156,7 +156,7 @@ class Conditioner:
     def _fill(
         self,
         plan: Plan,
-        rows: Rows,
+        rows: PriorRows,
         lines: Lines,
         moved: Ints,
         wanted: Ints,
@@ -172,7 +172,9 @@ class Conditioner:
         if together is not None:
             self._replace(plan, rows, 0, together, overall(window)[:, 0])
 
-    def _replace(self, plan: Plan, rows: Rows, row: int, means: Floats, window: Floats) -> None:
+    def _replace(
+        self, plan: Plan, rows: PriorRows, row: int, means: Floats, window: Floats
+    ) -> None:
         block, label, old = plan.block, plan.labels[row], rows.estimates.take([row])
         if row < plan.first_element and block.pool is not None:
             marginal, constraint = block.pool.noise.marginal, plan.pooled_constraint()

@@ -8,17 +8,17 @@ from pymc_sensitivity.influence.cell_row import CellRow, correction_for, discret
 from pymc_sensitivity.influence.edits import pooled_edits
 from pymc_sensitivity.influence.estimators.cells import MOST_SEARCHED
 from pymc_sensitivity.influence.plan import Plan
-from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.setting import Setting, as_selection, finite_scores
 from pymc_sensitivity.model.priors.blocks import Noise
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.thresholds import MOST_POORLY_MIXED
 
 
-def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Rows:
+def pooled_row(setting: Setting, plan: Plan, elements: PriorRows, run: Runner) -> PriorRows:
     """Reuses what the rows of the chosen `elements` found, where those are the whole pool."""
     fit, block, label = setting.fit, plan.block, str(plan.pooled_label)
     assert block.pool is not None
@@ -28,10 +28,10 @@ def pooled_row(setting: Setting, plan: Plan, elements: Rows, run: Runner) -> Row
         spread, poor = elements.spread, np.count_nonzero(elements.mixing != "")
     else:
         surveyed = list(run(partial(_survey, setting, noise), chunks))
-        spread = Spread.join([spread for spread, _ in surveyed])
+        spread = BatchMoments.join([spread for spread, _ in surveyed])
         poor = np.sum([count for _, count in surveyed])
 
-    row = Rows.blank(setting, 1)
+    row = PriorRows.blank(setting, 1)
     row.spread, row.estimator[0] = spread.pooled(), setting.series_name(noise.marginal)
     if noise.marginal.discrete:
         z = noise.draws(fit, slice(None))
@@ -73,10 +73,10 @@ def _scores(setting: Setting, noise: Noise, elements: Ints) -> Floats:
     return finite_scores(noise.marginal, noise.draws(setting.fit, as_selection(elements)))
 
 
-def _survey(setting: Setting, noise: Noise, elements: Ints) -> tuple[Spread, int]:
+def _survey(setting: Setting, noise: Noise, elements: Ints) -> tuple[BatchMoments, int]:
     """The moments of some elements' scores, and how many of them mix poorly."""
     scores = _scores(setting, noise, elements)
-    spread = Spread.of(scores, setting.batches)
+    spread = BatchMoments.of(scores, setting.batches)
     return spread, int(mixing_doubt(scores, setting.fit.n_chains, spread).holds.sum())
 
 

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_sensitivity.influence.edits import EditShifts
-from pymc_sensitivity.influence.estimators.expansion import Estimates
+from pymc_sensitivity.influence.estimators.expansion import InfluenceEstimates
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts
 
 
 @dataclass
-class Rows:
+class PriorRows:
     """Some rows of the result. A discrete row's `estimates.score` holds its values."""
 
-    estimates: Estimates
+    estimates: InfluenceEstimates
     edits: EditShifts
-    spread: Spread
+    spread: BatchMoments
     estimator: Texts
     constraint: Texts
     #: For each row, the phrase of each doubt that `doubts` gives, or "".
@@ -32,9 +32,9 @@ class Rows:
     @classmethod
     def blank(cls, setting: Setting, n: int) -> Self:
         return cls(
-            Estimates.missing(setting.columns.shape[1], n),
+            InfluenceEstimates.missing(setting.columns.shape[1], n),
             EditShifts.empty(n, setting.targets),
-            Spread(*np.zeros((4, len(setting.batches), n))),
+            BatchMoments(*np.zeros((4, len(setting.batches), n))),
             *(np.full(n, text, object) for text in ("series", "none", "", "", "")),
         )
 

@@ -8,22 +8,22 @@ import numpy as np
 from pymc_sensitivity.influence.cell_row import CellRow, correction_for, discrete_row
 from pymc_sensitivity.influence.edits import element_edits
 from pymc_sensitivity.influence.estimators.constraints import Constraint
-from pymc_sensitivity.influence.estimators.expansion import Coefficients, Estimates
+from pymc_sensitivity.influence.estimators.expansion import Coefficients, InfluenceEstimates
 from pymc_sensitivity.influence.estimators.hermite import HermiteBasis, hermite_estimates
 from pymc_sensitivity.influence.estimators.splines import (
     WORTHWHILE,
     cell_coefficients,
-    needs_ladder,
+    needs_splines,
 )
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.pooled import pooled_row
-from pymc_sensitivity.influence.rows import Rows
+from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.setting import Setting, as_selection, finite_scores
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
 from pymc_sensitivity.stats.thresholds import UNSIMULATED_SHARE
@@ -35,7 +35,7 @@ _LARGE_TOLERANCE = 0.02
 UNSIMULATED = "the posterior lies in a tail of the implied prior that its simulation does not reach"
 
 
-def fill_series_rows(setting: Setting, plan: Plan, rows: Rows, run: Runner) -> None:
+def fill_series_rows(setting: Setting, plan: Plan, rows: PriorRows, run: Runner) -> None:
     """Estimate the pooled row and the chosen elements of one block."""
     held = {
         int(element): (labelled.label, constraint)
@@ -57,13 +57,13 @@ def _element_rows(
     held: dict[int, tuple[str, Constraint]],
     with_edits: bool,
     elements: Ints,
-) -> Rows:
+) -> PriorRows:
     fit, k = setting.fit, len(elements)
     marginal = block.elements.marginal.take(as_selection(elements))
     z = block.elements.draws(fit, as_selection(elements))
     scores = finite_scores(marginal, z)
-    spread = Spread.of(scores, setting.batches)
-    axes, rows = setting.axes(block, elements), Rows.blank(setting, k)
+    spread = BatchMoments.of(scores, setting.batches)
+    axes, rows = setting.axes(block, elements), PriorRows.blank(setting, k)
     rows.spread, rows.estimator[:] = spread, setting.series_name(marginal)
     if marginal.discrete:
         for at, element in enumerate(elements):
@@ -102,8 +102,8 @@ def _take(axes: Ints | None, at: int) -> Ints | None:
 
 
 def _continuous_rows(
-    setting: Setting, scores: Floats, spread: Spread, axes: Ints | None, block: PriorBlock
-) -> Estimates:
+    setting: Setting, scores: Floats, spread: BatchMoments, axes: Ints | None, block: PriorBlock
+) -> InfluenceEstimates:
     large, controls = block.elements.size > LARGE_VARIABLE, setting.controls
     basis = HermiteBasis.matching(spread)
     if controls is None:
@@ -130,7 +130,7 @@ def _continuous_rows(
     for at in np.flatnonzero((suspect | screened) & spread.fits_cells).tolist():
         row = CellRow(setting, spread.take([at]), scores[:, [at]], _take(axes, at))
         means = row.means(scores[:, [at]])
-        if suspect[at] or needs_ladder(
+        if suspect[at] or needs_splines(
             cell_coefficients(means, row.cells, None), row.cells, row.spread
         ):
             estimates.put([at], row.estimates(means, None))
@@ -138,7 +138,7 @@ def _continuous_rows(
 
 
 def _add_simulation_error(
-    setting: Setting, block: PriorBlock, elements: Ints, z: Floats, estimates: Estimates
+    setting: Setting, block: PriorBlock, elements: Ints, z: Floats, estimates: InfluenceEstimates
 ) -> None:
     """Jackknife over the prior draws from which an implied marginal was estimated."""
     plain = replace(setting, controls=None)
@@ -147,7 +147,9 @@ def _add_simulation_error(
     for replicate in block.replicates:
         marginal = replicate.take(elements)
         scores = finite_scores(marginal, z)
-        again = _continuous_rows(plain, scores, Spread.of(scores, setting.batches), None, block)
+        again = _continuous_rows(
+            plain, scores, BatchMoments.of(scores, setting.batches), None, block
+        )
         norms.append(again.norm)
         # The curve is a posterior quantity over the prior density, and only the latter changes.
         curves.append(marginal.logpdf(points).T)

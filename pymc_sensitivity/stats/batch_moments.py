@@ -1,4 +1,4 @@
-"""Where the posterior draws of normal scores lie."""
+"""The moments and extremes of each batch of draws, and where they put normal scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -16,7 +16,7 @@ PRIOR_BULK = 2.2
 
 
 @dataclass(frozen=True)
-class Spread:
+class BatchMoments:
     """Each field is (batch, element)."""
 
     mean: Floats

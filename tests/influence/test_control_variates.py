@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pymc_sensitivity.influence.estimators.control_variates import bias_allowance
-from pymc_sensitivity.influence.estimators.expansion import Coefficients, Energy, curves
+from pymc_sensitivity.influence.estimators.expansion import Coefficients, SumOfSquares, curves
 from tests.influence.helpers import assert_within_error, group_of
 from tests.oracles import exact_models
 
@@ -20,7 +20,7 @@ def test_the_allowance_is_the_documented_one():
 def test_a_bias_of_one_per_cent_is_an_error_of_one_per_cent_in_norms_and_curves():
     exact = np.array([3.0, 4.0])[:, None, None]
     coefficients = Coefficients(np.stack([exact] * 8), 0.01 * exact[None])
-    norm, mcse = Energy.of(*coefficients).root()
+    norm, mcse = SumOfSquares.of(*coefficients).root()
     assert norm.item() == pytest.approx(5, rel=1e-4)
     assert mcse.item() == pytest.approx(0.05, rel=0.02)
     curve, mcse = curves(coefficients, np.ones_like(exact), np.array([[[1.0, 2.0], [1.0, -1.0]]]))

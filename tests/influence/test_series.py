@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from pymc_sensitivity.influence.estimators.cells import Cells, cell_sums
-from pymc_sensitivity.influence.estimators.expansion import Energy
+from pymc_sensitivity.influence.estimators.expansion import SumOfSquares
 from pymc_sensitivity.influence.estimators.hermite import TERMS, HermiteBasis
 from pymc_sensitivity.influence.estimators.splines import _nested_bases
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.monte_carlo import Batches
 
 POSTERIORS = [(0, 1), (0.01, 0.999), (0.3, 1e-4), (4, 0.7), (-2, 0.2), (0, 1.3)]
@@ -16,7 +16,7 @@ POSTERIORS = [(0, 1), (0.01, 0.999), (0.3, 1e-4), (4, 0.7), (-2, 0.2), (0, 1.3)]
 
 def spread_of(mean, sd, seed=0):
     scores = np.random.default_rng(seed).normal(mean, sd, (4000, 1))
-    return scores, Spread.of(scores, Batches.of(4, 1000))
+    return scores, BatchMoments.of(scores, Batches.of(4, 1000))
 
 
 @pytest.mark.parametrize(("mean", "sd"), POSTERIORS)
@@ -37,7 +37,7 @@ def test_hermite_functions_are_orthonormal_under_the_prior(mean, sd):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(("mean", "sd"), POSTERIORS)
-def test_the_ladder_is_an_orthogonal_projection(mean, sd, seed):
+def test_the_nested_bases_are_an_orthogonal_projection(mean, sd, seed):
     scores, spread = spread_of(mean, sd, seed)
     cells = Cells.covering(spread, scores if seed % 2 else None)
     assert cells.mass.sum() == pytest.approx(1, abs=1e-9)
@@ -52,7 +52,7 @@ def test_cell_sums_are_histograms(elements):
     rng = np.random.default_rng(0)
     scores, columns = rng.normal(size=(400, elements)), rng.normal(size=(400, 2))
     batches = Batches.of(4, 100)
-    cells = Cells.covering(Spread.of(scores, batches))
+    cells = Cells.covering(BatchMoments.of(scores, batches))
     sums = cell_sums(cells.locate(scores), len(cells), columns, batches).sum(axis=0)
     weights = np.broadcast_to(columns[:, 1:], scores.shape)
     np.testing.assert_allclose(
@@ -63,7 +63,7 @@ def test_cell_sums_are_histograms(elements):
 @pytest.mark.parametrize("truth", [0, 0.05, 1])
 def test_energy_is_unbiased_and_its_error_is_its_sd(truth):
     coefficients = np.random.default_rng(0).normal(truth, 0.3, (32, 12, 4000))
-    energy = Energy.of(coefficients)
+    energy = SumOfSquares.of(coefficients)
     sd = energy.value.std()
     assert energy.value.mean() == pytest.approx(12 * truth**2, abs=4 * sd / np.sqrt(4000))
     assert np.sqrt(np.mean(energy.error**2)) == pytest.approx(sd, rel=0.1)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
 
@@ -30,7 +30,7 @@ class Cells:
     even: bool
 
     @classmethod
-    def covering(cls, spread: Spread, sample: Floats | None = None) -> Self:
+    def covering(cls, spread: BatchMoments, sample: Floats | None = None) -> Self:
         """Cells for a row's draws: narrower where a sample of its scores is dense, if given."""
         least, most = float(spread.least.min()), float(spread.most.max())
         margin = (most - least) * 1e-4

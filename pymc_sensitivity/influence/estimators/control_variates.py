@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_sensitivity.influence.estimators.expansion import Coefficients
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.convergence import rough_ess
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
 
@@ -75,7 +75,7 @@ class ControlVariates:
         # The blend is fitted to the same batches that measure the error.
         self.optimism = np.sqrt(len(batches) / (len(batches) - 3))
         # The bases are fitted to means and spreads, and a sampler can be slow in either.
-        moments = Spread.of(np.hstack([stein.position, stein.position**2]), batches)
+        moments = BatchMoments.of(np.hstack([stein.position, stein.position**2]), batches)
         self.ess = float(rough_ess(moments, len(columns)).min())
 
     def field(self, coordinate: int) -> Floats:

@@ -7,8 +7,8 @@ from pymc_sensitivity.influence.estimators.cells import cell_sums
 from pymc_sensitivity.influence.estimators.constraints import Constraint, discrete_correction
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
-    Energy,
-    Estimates,
+    InfluenceEstimates,
+    SumOfSquares,
     centred_means,
     rests_on_tail,
 )
@@ -21,7 +21,7 @@ MOST_CONSTRAINED_VALUES = 20_000
 
 def discrete_estimates(
     z: Floats, marginal: Marginal, columns: Floats, batches: Batches, constraint: Constraint | None
-) -> tuple[Estimates, str]:
+) -> tuple[InfluenceEstimates, str]:
     """One row from (draw, element) values, and its constraint's name. `score` holds the values."""
     values = _values(z, marginal, whole_prior=constraint is not None)
     mass = np.exp(marginal.logpdf(values[:, None]))[:, 0]
@@ -36,7 +36,7 @@ def discrete_estimates(
         correction = discrete_correction(constraint, values, mass)
         coefficients[..., 1:], name = correction.apply(coefficients[..., 1:]), correction.name
 
-    energy = Energy.of(coefficients)
+    energy = SumOfSquares.of(coefficients)
     mean = coefficients.mean(axis=0)
     visited = sums[..., 0] > 0
     first, last = visited.argmax(axis=1), len(values) - 1 - visited[:, ::-1].argmax(axis=1)
@@ -54,7 +54,7 @@ def discrete_estimates(
     norm, norm_mcse = energy.root()
     no = np.zeros_like(in_tail)
     drawn = (score[0], curve, curve_mcse)
-    return Estimates.one_row(norm, norm_mcse, in_tail, no, no, *drawn), name
+    return InfluenceEstimates.one_row(norm, norm_mcse, in_tail, no, no, *drawn), name
 
 
 def _values(z: Floats, marginal: Marginal, whole_prior: bool) -> Floats:

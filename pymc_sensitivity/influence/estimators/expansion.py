@@ -41,7 +41,7 @@ class Coefficients(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Energy:
+class SumOfSquares:
     """An unbiased estimate of the sum of some squared coefficients."""
 
     value: Floats
@@ -108,7 +108,7 @@ class Energy:
 
 
 @dataclass
-class Estimates:
+class InfluenceEstimates:
     """Influence functions and their norms. Every field has the rows of priors first."""
 
     norm: Floats  # (row, column)
@@ -188,13 +188,13 @@ def _sum_of_squares(changes: Floats, basis: Floats) -> Floats:
     return np.asarray(np.einsum("rcbt,rcbt->rct", moved, moved))
 
 
-def too_coarse(last: Energy, energy: Energy) -> Bools:
+def too_coarse(last: SumOfSquares, energy: SumOfSquares) -> Bools:
     """Which columns still gain much from the `last` halving of the cells."""
     gains = last.exceeds(UNRESOLVED_SHARE * energy.value + 0.1**2, errors=4)
     return np.asarray(gains | gains[0])
 
 
-def rests_on_tail(tail: Floats, whole: Floats, energy: Energy) -> Bools:
+def rests_on_tail(tail: Floats, whole: Floats, energy: SumOfSquares) -> Bools:
     """Which (column, row) norms rest on the tail, from the tail's part of each squared curve."""
     # Where the density ratio itself does, no covariance under it can be trusted. Otherwise a
     # curve that is only noise says nothing, for noise gathers in the tails too.

@@ -12,14 +12,14 @@ from scipy.special import factorial
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
     Coefficients,
-    Energy,
-    Estimates,
+    InfluenceEstimates,
+    SumOfSquares,
     centred_means,
     curves,
     rests_on_tail,
 )
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
@@ -50,7 +50,7 @@ class HermiteBasis:
     width: Floats
 
     @classmethod
-    def matching(cls, spread: Spread) -> Self:
+    def matching(cls, spread: BatchMoments) -> Self:
         mean, sd = spread.centre, spread.sd
         stretch = 1 / (1 - np.minimum(sd, 1) ** 2 / 2)
         centre = mean + np.clip(mean * (stretch - 1), -1.5 * sd, 1.5 * sd)
@@ -102,10 +102,10 @@ class HermiteBasis:
 
 
 def hermite_estimates(
-    basis: HermiteBasis, coefficients: Coefficients, spread: Spread, tolerance: float
-) -> Estimates:
+    basis: HermiteBasis, coefficients: Coefficients, spread: BatchMoments, tolerance: float
+) -> InfluenceEstimates:
     """Estimates that are `unresolved` where the last terms hold over `tolerance` of the energy."""
-    pairs = [Energy.of(*coefficients.terms(terms)) for terms in PAIRS]
+    pairs = [SumOfSquares.of(*coefficients.terms(terms)) for terms in PAIRS]
     energy, last = reduce(add, pairs), pairs[-1] + pairs[-2]
     unresolved = last.exceeds(tolerance * energy.value) | ~np.isfinite(energy.value)
     # The last terms are the noisiest, so a large norm must show that they are small.
@@ -125,7 +125,7 @@ def hermite_estimates(
     in_tail = rests_on_tail(whole - _energy_within(basis, shrunk, spread.reach), whole, energy)
 
     scale = basis.scale[:, None]
-    return Estimates(
+    return InfluenceEstimates(
         norm=norm.T * scale,
         norm_mcse=norm_mcse.T * scale,
         in_tail=in_tail.T,

@@ -19,14 +19,14 @@ from pymc_sensitivity.influence.estimators.cells import INNER_CELLS, OUTER_CELLS
 from pymc_sensitivity.influence.estimators.constraints import Correction
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
-    Energy,
-    Estimates,
+    InfluenceEstimates,
+    SumOfSquares,
     rests_on_tail,
     too_coarse,
 )
 from pymc_sensitivity.influence.estimators.splines import cell_coefficients
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE, Spread
+from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE, BatchMoments
 from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
 from pymc_sensitivity.stats.monte_carlo import batch_means_error
 from pymc_sensitivity.stats.thresholds import FAR_NORM_ERROR
@@ -61,7 +61,7 @@ class Lines:
     visit: Callable[[Ints, Floats], Visit]
 
 
-def find_window(lines: Lines, spread: Spread) -> Floats:
+def find_window(lines: Lines, spread: BatchMoments) -> Floats:
     """(2, element): scores between which nearly all of each norm lies."""
     sd = spread.sd
     window = np.stack([spread.least.min(axis=0) - sd, spread.most.max(axis=0) + sd])
@@ -112,12 +112,12 @@ def overall(window: Floats) -> Floats:
 
 
 def lattice_estimates(
-    means: Floats, cells: Cells, spread: Spread, correction: Correction | None = None
-) -> Estimates:
+    means: Floats, cells: Cells, spread: BatchMoments, correction: Correction | None = None
+) -> InfluenceEstimates:
     """One row, from (batch, inner cell, column) covariances."""
     padded = np.pad(means, [(0, 0), (OUTER_CELLS, OUTER_CELLS), (0, 0)])
     fine = cell_coefficients(padded, cells, correction)
-    energy, steps = Energy.of(fine), Energy.of(cells.contrasts(fine))
+    energy, steps = SumOfSquares.of(fine), SumOfSquares.of(cells.contrasts(fine))
     inner = slice(OUTER_CELLS, -OUTER_CELLS)
     # Cells of half the width would add a quarter of what the last halving did, or half at a jump.
     missed = np.maximum(steps.value, 0)
@@ -126,7 +126,7 @@ def lattice_estimates(
     end, per_box = len(cells) - OUTER_CELLS, means.shape[1] // CURVE_POINTS
     starts = np.r_[:OUTER_CELLS, OUTER_CELLS:end:per_box, end : len(cells)]
     merged = np.add.reduceat(fine * np.sqrt(cells.mass)[:, None], starts, axis=1)
-    coarse = Energy.of(merged / np.sqrt(np.add.reduceat(cells.mass, starts))[:, None])
+    coarse = SumOfSquares.of(merged / np.sqrt(np.add.reduceat(cells.mass, starts))[:, None])
     clear = energy.exceeds(0, errors=4)
     energy = energy.where(clear) + coarse.where(~clear)
     norm, norm_mcse = energy.root(missed * clear)
@@ -149,7 +149,7 @@ def lattice_estimates(
     at_rim = squares[inner][np.r_[:rim, -rim:0]].sum(axis=0)
     in_tail |= rests_on_tail(10 * at_rim, whole, energy)
     flags = (in_tail, too_coarse(steps, energy), np.zeros_like(in_tail))
-    return Estimates.one_row(norm, norm_mcse, *flags, points, curve, curve_mcse)
+    return InfluenceEstimates.one_row(norm, norm_mcse, *flags, points, curve, curve_mcse)
 
 
 def _without_sawtooth(boxes: Floats) -> Floats:

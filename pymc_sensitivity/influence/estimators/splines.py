@@ -18,15 +18,15 @@ from pymc_sensitivity.influence.estimators.constraints import Correction
 from pymc_sensitivity.influence.estimators.expansion import (
     CURVE_POINTS,
     Coefficients,
-    Energy,
-    Estimates,
+    InfluenceEstimates,
+    SumOfSquares,
     curves,
     rests_on_tail,
     too_coarse,
 )
 from pymc_sensitivity.influence.estimators.hermite import PAIRS, HermiteBasis
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.batch_moments import Spread
+from pymc_sensitivity.stats.batch_moments import BatchMoments
 
 #: Intervals of the cubic splines on the rungs between Hermite functions and single cells.
 SPLINE_INTERVALS = (24, 96)
@@ -46,21 +46,21 @@ def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None
     return np.asarray(coefficients)
 
 
-def needs_ladder(fine: Floats, cells: Cells, spread: Spread) -> bool:
+def needs_splines(fine: Floats, cells: Cells, spread: BatchMoments) -> bool:
     """Whether the cells hold energy that Hermite functions miss, as they would a comb."""
     basis = _hermite_functions(cells, spread)
     smooth = basis.T @ fine
-    rest = Energy.of(fine - basis @ smooth)
-    return bool(rest.exceeds(WORTHWHILE * Energy.of(smooth).value).any())
+    rest = SumOfSquares.of(fine - basis @ smooth)
+    return bool(rest.exceeds(WORTHWHILE * SumOfSquares.of(smooth).value).any())
 
 
-def ladder_estimates(
+def adaptive_estimates(
     fine: Floats,
     cells: Cells,
-    spread: Spread,
+    spread: BatchMoments,
     correction: Correction | None = None,
     sharpen: Sharpen | None = None,
-) -> Estimates:
+) -> InfluenceEstimates:
     """Climb, for each column of the (batch, cell, column) coefficients, as far as it gains."""
     root_mass = np.sqrt(cells.mass)[:, None]
     base, rungs = _nested_bases(cells, spread, correction)
@@ -74,11 +74,12 @@ def ladder_estimates(
 
     sizes = [*(block.shape[1] for block in (*base, *rungs)), len(cells)]
     blocks = [
-        Energy.of(*frame.terms(slice(*ends))) for ends in pairwise(accumulate(sizes, initial=0))
+        SumOfSquares.of(*frame.terms(slice(*ends)))
+        for ends in pairwise(accumulate(sizes, initial=0))
     ]
     used = _climb(blocks, len(base))
     energy = reduce(add, (block.where(keep) for block, keep in zip(blocks, used, strict=True)))
-    halves = Energy.of(cells.contrasts(fine))
+    halves = SumOfSquares.of(cells.contrasts(fine))
     norm, norm_mcse = energy.root(_left_over([*blocks, halves], used.sum(axis=0) - 1, len(base)))
 
     shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
@@ -97,7 +98,7 @@ def ladder_estimates(
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
     unresolved = too_coarse(halves, energy)
     flags = (in_tail, unresolved, used[len(base)] & blocks[len(base)].exceeds(_SLOW * energy.value))
-    return Estimates.one_row(norm, norm_mcse, *flags, points, curve[0], curve_mcse[0])
+    return InfluenceEstimates.one_row(norm, norm_mcse, *flags, points, curve[0], curve_mcse[0])
 
 
 def _sharpened(
@@ -113,8 +114,8 @@ def _sharpened(
     Control variates have a little bias on rough functions, which must not pass for signal.
     """
     n_base, n_both = base.shape[1], base.shape[1] + rung.shape[1]
-    total = Energy.of(coefficients[:, :n_base]).value
-    signal = Energy.of(coefficients[:, n_base:n_both]).exceeds(WORTHWHILE * total)
+    total = SumOfSquares.of(coefficients[:, :n_base]).value
+    signal = SumOfSquares.of(coefficients[:, n_base:n_both]).exceeds(WORTHWHILE * total)
     functions = np.hstack([base, rung]) if signal.any() else base
     wanted = (np.arange(functions.shape[1]) < n_base)[:, None] | signal
     if correction is not None:
@@ -128,7 +129,7 @@ def _sharpened(
     return Coefficients(improved, bias)
 
 
-def _climb(blocks: list[Energy], n_base: int) -> Bools:
+def _climb(blocks: list[SumOfSquares], n_base: int) -> Bools:
     """(block, column): the base, and every rung up to the highest that gains."""
     so_far = np.cumsum([block.value for block in blocks], axis=0)
     gains = [np.ones(so_far.shape[1], bool)] * n_base
@@ -140,7 +141,7 @@ def _climb(blocks: list[Energy], n_base: int) -> Bools:
     return np.logical_or.accumulate(gains[::-1])[::-1]
 
 
-def _left_over(blocks: list[Energy], top: Ints, n_base: int) -> Floats:
+def _left_over(blocks: list[SumOfSquares], top: Ints, n_base: int) -> Floats:
     """The energy above each column's `top` block: what the next shows, and its own decay allows."""
     own = np.choose(top, [np.maximum(block.value, 0) for block in blocks[:-1]])
     above = np.choose(top, [np.maximum(block.value, 0) + block.error for block in blocks[1:]])
@@ -148,13 +149,13 @@ def _left_over(blocks: list[Energy], top: Ints, n_base: int) -> Floats:
     return np.asarray(np.minimum(np.where(top < n_base, own, own / 3), above))
 
 
-def _hermite_functions(cells: Cells, spread: Spread) -> Floats:
+def _hermite_functions(cells: Cells, spread: BatchMoments) -> Floats:
     values = HermiteBasis.matching(spread)(cells.middles[:, None])[..., 0].T
     return np.linalg.qr(np.nan_to_num(values * np.sqrt(cells.mass)[:, None], posinf=0, neginf=0))[0]
 
 
 def _nested_bases(
-    cells: Cells, spread: Spread, correction: Correction | None
+    cells: Cells, spread: BatchMoments, correction: Correction | None
 ) -> tuple[list[Floats], list[Floats]]:
     """Blocks B whose B Bᵀ project on orthogonal subspaces: those always used, and the rungs."""
     root_mass = np.sqrt(cells.mass)[:, None]
