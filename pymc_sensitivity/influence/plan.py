@@ -1,7 +1,7 @@
 """Which priors get a row, under which label and constraint."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +10,22 @@ import numpy as np
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.estimators.constraints import NAMED, Constraint
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.priors.blocks import NotAssessed, PriorBlock
+from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.model.priors.implied import implied_block
-from pymc_sensitivity.model.quantities import select_elements
-from pymc_sensitivity.results.selection import Coords, Element, Names, as_list, match_names
+from pymc_sensitivity.model.quantities import known_dims, select_elements
+from pymc_sensitivity.results.elements import Grid, Listed
+from pymc_sensitivity.results.selection import (
+    Coords,
+    Element,
+    Names,
+    Selector,
+    as_list,
+    match_names,
+    owner_of,
+)
 from pymc_sensitivity.stats.arrays import Ints
+from pymc_sensitivity.stats.doubts import joined
 
 Constraints = Mapping[str, str | Constraint | None] | None
 
@@ -62,81 +72,79 @@ class Plan:
 
     def descriptions(self, fit: Fit) -> dict[str, list[str]]:
         """The text coordinates that the model alone decides."""
-        block, k, pooled = self.block, len(self.elements), self.pooled_label is not None
+        block = self.block
         notes = [block.note, fit.notes.get(block.variable, "")]
         role = "element" if self.labelled and self.labelled[0].index else "scalar"
+        shared = {
+            "prior_variable": block.variable,
+            "family": block.family,
+            "perturbed": str(block.perturbed),
+            "role": "random effect" if self.single_random_effects else role,
+            "measure": _measure(block.elements),
+            "note": joined(*notes),
+        }
+        count = len(self.labels)
         rows = {
             "prior": self.labels,
-            "prior_variable": [block.variable] * (pooled + k),
-            "prior_index": ["{}"] * pooled + [json.dumps(e.index) for e in self.labelled],
-            "family": [block.family] * (pooled + k),
-            "perturbed": [str(block.perturbed)] * (pooled + k),
-            "role": ["pooled random effect" if block.random_effect else "pooled"] * pooled
-            + ["random effect" if self.single_random_effects else role] * k,
-            "measure": ["discrete" if block.elements.marginal.discrete else "continuous"]
-            * (pooled + k),
-            "note": ["; ".join(filter(None, notes))] * (pooled + k),
+            "prior_index": [json.dumps(element.index) for element in self.labelled],
+            **{name: [text] * count for name, text in shared.items()},
         }
-        if pooled and (pool := block.pool) is not None:
-            rows["note"][0] = "; ".join(filter(None, [*notes, pool.note]))
-            rows["measure"][0] = "discrete" if pool.noise.marginal.discrete else "continuous"
+        if self.pooled_label is not None and (pool := block.pool) is not None:
+            rows["prior_index"].insert(0, "{}")
+            rows["role"][0] = "pooled random effect" if block.random_effect else "pooled"
+            rows["note"][0] = joined(*notes, pool.note)
+            rows["measure"][0] = _measure(pool.noise)
             if block.perturbed == "marginal" and pool.noise.marginal is not block.elements.marginal:
                 rows["perturbed"][0] = "noise"
         return rows
+
+
+def _measure(noise: Noise) -> str:
+    return "discrete" if noise.marginal.discrete else "continuous"
 
 
 def plan_rows(
     fit: Fit, prior_var_names: Names, prior_coords: Coords, constraints: Constraints, seed: int
 ) -> tuple[list[Plan], dict[str, str]]:
     """The plans, and the chosen variables that cannot be assessed, with their reasons."""
-    plans: list[Plan] = []
-    not_assessed: dict[str, str] = {}
-    names, single = _chosen(fit, prior_var_names)
-    _refuse_unknown_dims(fit, names, prior_coords)
+    selector = _selector(fit, prior_var_names, prior_coords)
+    names = selector.variables
+    if prior_coords:
+        axes = [fit.axes(name) for name in names if name not in fit.missing]
+        selector.refuse_unknown_dims(known_dims(fit, axes))
     free = [name for name in names if fit.model[name] in fit.model.free_RVs]
     implied = [
-        implied_block(fit.model, name, seed, select_elements(fit, name, prior_coords))
+        implied_block(
+            fit.model, name, seed, select_elements(fit, name, prior_coords, "prior_coords")
+        )
         for name in names
         if name not in free
     ]
+    usable: dict[str, list[PriorBlock]] = {}
+    not_assessed: dict[str, str] = {}
     for block in [*(prior_blocks(fit.model, free) if free else []), *implied]:
         if reason := block.reason if isinstance(block, NotAssessed) else _lack(fit, block):
             not_assessed[block.variable] = reason
         elif isinstance(block, PriorBlock):
-            plans.append(_plan(fit, block, prior_coords, single.get(block.variable)))
-    plans = [plan for plan in plans if plan.labels]
-    match_names(
-        [label for labels in single.values() for label in labels] or None,
-        [label for plan in plans for label in plan.labels],
-        argument="prior_var_names",
-    )
+            usable.setdefault(block.variable, []).append(block)
+    plans = [plan for blocks in usable.values() for plan in _plans(fit, blocks, selector)]
+    if prior_coords and usable and not plans:
+        raise SensitivityError(f"prior_coords={prior_coords!r} leaves no prior.")
     _constrain(plans, constraints, not_assessed)
     return plans, not_assessed
 
 
-def _chosen(fit: Fit, asked: Names) -> tuple[list[str], dict[str, list[str]]]:
-    """The variables, and the labels of those that were asked for by element only."""
-    free = [rv.name for rv in fit.model.free_RVs]
-    if asked is None:
-        return free, {}
-    listed = as_list(asked)
-    whole = {name for name in listed if isinstance(name, str)}
-    single: dict[str, list[str]] = {}
-    for position, name in enumerate(listed):
-        variable = str(name).partition("[")[0]
-        if name in whole and name not in fit.model.named_vars and variable in fit.model.named_vars:
-            single.setdefault(variable, []).append(name)
-            listed[position] = variable
-    # A Deterministic has an implied prior only when it is named.
-    derived = [v.name for v in fit.model.deterministics if v.name in whole or v.name in single]
-    names = match_names(listed, free + derived, argument="prior_var_names")
-    return names, {name: labels for name, labels in single.items() if name not in whole}
-
-
-def _refuse_unknown_dims(fit: Fit, names: list[str], coords: Coords) -> None:
-    if coords:
-        known = [dim for name in names if name not in fit.missing for dim, _ in fit.axes(name)]
-        match_names(list(coords), [*dict.fromkeys(known)], argument="prior_coords")
+def _selector(fit: Fit, names: Names, coords: Coords) -> Selector:
+    """Choose among the free variables. A Deterministic has an implied prior only when named."""
+    model = fit.model
+    asked = {
+        name if name in model.named_vars else owner_of(name, model.named_vars)
+        for name in as_list(names)
+        if isinstance(name, str)
+    }
+    derived = [v for v in model.deterministics if v.name in asked]
+    available = [v.name for v in (*model.free_RVs, *derived)]
+    return Selector(available, names, coords=coords, prefix="prior_")
 
 
 def _lack(fit: Fit, block: PriorBlock) -> str:
@@ -151,23 +159,27 @@ def _lack(fit: Fit, block: PriorBlock) -> str:
     return ""
 
 
-def _plan(fit: Fit, block: PriorBlock, coords: Coords, only: list[str] | None) -> Plan:
-    name, size = block.variable, block.elements.size
-    if block.labels is None:
-        positions = np.arange(size) if block.positions is None else block.positions
-        every = fit.elements(name)
-        labelled = [every[position] for position in positions]
-        wanted = np.isin(positions, select_elements(fit, name, coords))
-    else:
-        labelled = [Element(name, label, {}) for label in block.labels]
-        wanted = np.ones(size, bool)
-    pooled_label = None
-    if only is not None:
-        wanted &= np.isin([element.label for element in labelled], only)
-    elif block.pool is not None and block.pool.noise.size > 1:
-        pooled_label = name
-    elements = np.flatnonzero(wanted)
-    return Plan(block, elements, [labelled[e] for e in elements], pooled_label)
+def _plans(fit: Fit, blocks: list[PriorBlock], selector: Selector) -> Iterator[Plan]:
+    """The plans for the blocks of one variable, but for those of which nothing was chosen."""
+    name = blocks[0].variable
+    parts = [_elements(fit, block) for block in blocks]
+    for block, part, picked in zip(blocks, parts, selector.pick_parts(name, parts), strict=True):
+        elements = np.sort(picked)
+        if isinstance(part, Grid):
+            labelled = part.elements(elements)
+        else:
+            labels = part.labels(part.size)
+            labelled = [Element(name, labels[at], {}) for at in elements]
+        pooled = selector.is_whole(name) and block.pool is not None and block.pool.noise.size > 1
+        if pooled or labelled:
+            yield Plan(block, elements, labelled, name if pooled else None)
+
+
+def _elements(fit: Fit, block: PriorBlock) -> Grid | Listed:
+    if block.labels is not None:
+        return Listed(block.labels)
+    positions = np.arange(block.elements.size) if block.positions is None else block.positions
+    return Grid(block.variable, fit.axes(block.variable), positions)
 
 
 def _constrain(plans: list[Plan], constraints: Constraints, not_assessed: dict[str, str]) -> None:

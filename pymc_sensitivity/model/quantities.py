@@ -1,11 +1,10 @@
 """The quantities of interest: variables of the trace or model, and what the user derives."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
-from math import prod
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,15 @@ from pytensor.graph.traversal import ancestors
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
-from pymc_sensitivity.model.positions import flat_positions
 from pymc_sensitivity.model.priors.declared import is_imputed
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
+from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.selection import (
     Coords,
     Element,
     FilterVars,
     Names,
-    as_list,
-    elements_of,
+    Selector,
     match_names,
 )
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
@@ -34,9 +32,9 @@ from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.usable import quantity_doubts
 
 #: By default, random effects and Deterministics with more elements than this are left out.
-MOST_EFFECTS = 50
+DEFAULT_EFFECTS = 50
 #: By default, other variables with more elements than this are left out.
-MOST_ELEMENTS = 200
+DEFAULT_ELEMENTS = 200
 #: By default, the largest variables are left out until there are no more pairs than this.
 MOST_PAIRS = 100_000
 #: The most values (draws times quantities) that a selection may hold: 4 GB.
@@ -80,6 +78,12 @@ class Quantities:
             slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
             return np.asarray((np.abs(again - known) <= slack).all(axis=0))
 
+    def named(self, names: Sequence[str], argument: str = "threshold") -> Bools:
+        """Which quantities some names stand for, by their variable or their label."""
+        own = [(element.variable, element.label) for element in self.elements]
+        match_names(names, list(dict.fromkeys(chain(*own))), argument=argument)
+        return np.asarray(np.isin(own, names).any(axis=1))
+
     def take(self, kept: Bools) -> "Quantities":
         """Some of the quantities."""
         parts = np.split(kept, np.cumsum([len(flat) for _, flat in self._chosen])[:-1])
@@ -121,13 +125,18 @@ def select_quantities(
     large variables are left out, so that `n_priors` rows of results stay of a useful size.
     """
     extra = _derived(fit, quantities)
-    names, by_default = (
-        ([], False) if extra and var_names is None else _names(fit, var_names, filter_vars)
-    )
+    held, absent = _variables(fit)
+    selector = Selector(held + absent, var_names, filter_vars, coords)
+    names, by_default = selector.variables, selector.by_default
+    if extra and var_names is None:
+        names, by_default = [], False
+    elif by_default or filter_vars is not None:
+        names = [name for name in names if name in held] or names
     named = [named_source(fit, name) for name in names]
-    _refuse_unknown_dims(fit, coords, [*named, *extra])
-    chosen = [(source, flat_positions(source.axes, coords)) for source in named]
-    own = [(source, flat_positions(source.axes, coords)) for source in extra]
+    if coords:
+        selector.refuse_unknown_dims(known_dims(fit, [s.axes for s in (*named, *extra)]))
+    chosen = [(source, selector.pick(source.name, source.grid)) for source in named]
+    own = [(source, source.grid.within(coords, "coords")) for source in extra]
     left_out: dict[str, str] = {}
     if by_default:
         room = MOST_PAIRS // max(n_priors, 1) - sum(len(flat) for _, flat in own)
@@ -136,7 +145,7 @@ def select_quantities(
     chosen = [(source, flat) for source, flat in chosen + own if len(flat)]
     _refuse_size(fit, chosen)
 
-    elements = [element for source, flat in chosen for element in _elements(source, flat)]
+    elements = [element for source, flat in chosen for element in source.grid.elements(flat)]
     labels = pd.Index([element.label for element in elements])
     if not labels.is_unique:
         raise SensitivityError(
@@ -150,9 +159,15 @@ def select_quantities(
     return Quantities(elements, values, kinds, left_out, fit, chosen)
 
 
-def select_elements(fit: Fit, name: str, coords: Coords) -> Ints:
+def select_elements(fit: Fit, name: str, coords: Coords, argument: str = "coords") -> Ints:
     """The flat positions of the elements that `coords` picks. Other dimensions are ignored."""
-    return flat_positions(fit.axes(name), coords) if coords else np.arange(prod(fit.shape(name)))
+    return Grid(name, fit.axes(name)).within(coords, argument)
+
+
+def known_dims(fit: Fit, axes: Iterable[Axes]) -> list[str]:
+    """The dimensions that `coords` may name: those of some arrays, the trace and the model."""
+    dims = [dim for own in axes for dim, _ in own]
+    return [*dims, *map(str, fit.posterior.dims), *fit.model.coords]
 
 
 def _derived(fit: Fit, quantities: Mapping[str, Any] | None) -> list[Source]:
@@ -172,8 +187,8 @@ def _derived(fit: Fit, quantities: Mapping[str, Any] | None) -> list[Source]:
     return [derived_source(fit, name, value) for name, value in quantities.items()]
 
 
-def _names(fit: Fit, var_names: Names, filter_vars: FilterVars) -> tuple[list[str], bool]:
-    """The chosen variables, and whether they are merely all that were not excluded."""
+def _variables(fit: Fit) -> tuple[list[str], list[str]]:
+    """The variables that the trace holds, and those that only the model has."""
     model = fit.model
     held = [
         str(name)
@@ -183,20 +198,16 @@ def _names(fit: Fit, var_names: Names, filter_vars: FilterVars) -> tuple[list[st
     in_model = [v.name for v in (*model.free_RVs, *model.deterministics)]
     # Samplers order their variables differently, so the model's order is the one that repeats.
     held = [name for name in in_model if name in held] + [n for n in held if n not in in_model]
-    absent = [name for name in in_model if name not in held]
-    chosen = match_names(var_names, held + absent, filter_vars)
-    asked = as_list(var_names)
-    by_default = all(name.startswith("~") and name not in chosen for name in asked)
-    if by_default or filter_vars is not None:
-        chosen = [name for name in chosen if name in held] or chosen
-    return chosen, by_default
+    return held, [name for name in in_model if name not in held]
 
 
 def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, str]]:
     model, left_out = fit.model, {}
     copies = {value.name for rv, value in model.rvs_to_values.items() if value.name != rv.name}
     imputed = _imputed(model)
-    effects = _random_effects(model) if any(len(flat) > MOST_EFFECTS for _, flat in chosen) else ()
+    effects = (
+        _random_effects(model) if any(len(flat) > DEFAULT_EFFECTS for _, flat in chosen) else ()
+    )
     for source, flat in chosen:
         name, size = source.name, len(flat)
         variable = model.named_vars.get(name)
@@ -205,7 +216,7 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
             left_out[name] = "an unconstrained copy of another variable"
         elif name in imputed:
             left_out[name] = "imputed data"
-        elif size > (MOST_ELEMENTS if free and variable not in effects else MOST_EFFECTS):
+        elif size > (DEFAULT_ELEMENTS if free and variable not in effects else DEFAULT_EFFECTS):
             left_out[name] = f"{size:,} elements"
     kept = sorted(
         (pair for pair in chosen if pair[0].name not in left_out), key=lambda p: len(p[1])
@@ -222,7 +233,7 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
     # Something is better than nothing: the first elements of the smallest variable.
     real = [pair for pair in sized if pair[0].name not in copies | imputed]
     source, flat = min(kept or real or sized, key=lambda pair: len(pair[1]))
-    first = flat[: max(min(room, MOST_EFFECTS), 1)]
+    first = flat[: max(min(room, DEFAULT_EFFECTS), 1)]
     left_out.pop(source.name, None)
     if len(first) < len(flat):
         left_out[source.name] = f"all but the first {len(first):,} of {len(flat):,} elements"
@@ -272,21 +283,6 @@ def _multiplies(op: Any) -> bool:
     return type(core).__name__ in ("Mul", "TrueDiv", "Dot", "XDot")
 
 
-def _refuse_unknown_dims(fit: Fit, coords: Coords, chosen: list[Source]) -> None:
-    if not coords:
-        return
-    if not isinstance(coords, Mapping):
-        raise SensitivityError('coords maps dimensions to labels, as in {"arm": ["active"]}.')
-    if sampled := {"chain", "draw"}.intersection(coords):
-        raise SensitivityError(
-            f"coords cannot select along {sampled.pop()!r}, since the result describes the whole "
-            "trace. Select from the trace first, with idata.sel(...)."
-        )
-    dims = [dim for source in chosen for dim, _ in source.axes]
-    known = dict.fromkeys([*dims, *map(str, fit.posterior.dims), *fit.model.coords])
-    match_names(list(coords), [d for d in known if d not in ("chain", "draw")], argument="coords")
-
-
 def _refuse_size(fit: Fit, chosen: Chosen) -> None:
     total = sum(len(flat) for _, flat in chosen)
     if not total:
@@ -297,25 +293,6 @@ def _refuse_size(fit: Fit, chosen: Chosen) -> None:
             f"{total:,} quantities are too many; {MOST_VALUES // fit.n_rows:,} fit with these "
             f"draws. Leave out {source.name!r} ({len(flat):,} elements), or narrow it with coords."
         )
-
-
-def _elements(source: Source, flat: Ints) -> list[Element]:
-    if not source.axes:
-        return elements_of(source.name, [], {})
-    # Label only the smallest box that holds the chosen elements.
-    index = np.unravel_index(flat, [len(labels) for _, labels in source.axes])
-    box = [
-        np.unique(at, return_inverse=True) if labels.is_unique else (np.arange(len(labels)), at)
-        for at, (_, labels) in zip(index, source.axes, strict=True)
-    ]
-    dims = [dim for dim, _ in source.axes]
-    dims = [dim if dim not in dims[:i] else f"{dim}_{i}" for i, dim in enumerate(dims)]
-    coords = {
-        d: labels[kept] for d, (_, labels), (kept, _) in zip(dims, source.axes, box, strict=True)
-    }
-    elements = elements_of(source.name, dims, coords)
-    inside = np.ravel_multi_index([at for _, at in box], [len(kept) for kept, _ in box])
-    return [elements[position] for position in inside]
 
 
 def _kinds(block: Any, discrete: bool) -> list[str]:

@@ -11,17 +11,20 @@ import xarray as xr
 from numpy.typing import NDArray
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.elemwise import Elemwise
 from xarray.core import indexing
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, Draws, TraceDraws
 from pymc_sensitivity.model.graph import has_dims, sources
+from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.trace import SAMPLE_DIMS
 from pymc_sensitivity.stats.arrays import Ints
 
-Axes = list[tuple[str, pd.Index]]
 Function = Callable[[xr.Dataset], Any]
+# How a function that worked on the trace fails on moved draws, which are one chain of other length.
+_LAYOUT_ERRORS = (SensitivityError, AssertionError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Source:
     discrete: bool = False
     #: Its expression in the model, if it has one.
     expr: Variable | None = None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.name, self.axes)
 
 
 def named_source(fit: Fit, name: str) -> Source:
@@ -66,7 +73,7 @@ def derived_source(fit: Fit, name: str, value: Any) -> Source:
         axes, draws = _labelled(_checked(name, value, fit.posterior))
         return Source(name, axes, partial(draws.read, ALL), _unknown)
     if not callable(value):
-        hint = " To compare with ==, use pytensor.tensor.eq." * isinstance(value, bool)
+        hint = " To compare with ==, use pytensor.tensor.eq." if isinstance(value, bool) else ""
         raise SensitivityError(
             f"quantities[{name!r}] must be a PyTensor expression of the model's variables or a "
             f"function of the posterior, not a {type(value).__name__}.{hint}"
@@ -107,7 +114,7 @@ def _expression_axes(fit: Fit, name: str, expr: Variable, shape: tuple[int, ...]
         seen.add(variable)
         if variable in (*fit.model.free_RVs, *fit.model.deterministics):
             found.append(variable.name if fit.shape(variable.name) == shape else None)
-        elif variable.owner is not None and type(variable.owner.op).__name__ == "Elemwise":
+        elif variable.owner is not None and isinstance(variable.owner.op, Elemwise):
             stack.extend(variable.owner.inputs)
         elif variable.owner is not None:
             found.append(None)
@@ -186,7 +193,7 @@ def _function_at(name: str, function: Function, moved: Fit, flat: Ints) -> NDArr
     try:
         with np.errstate(all="ignore"):
             return _labelled(_call(name, function, _posterior_of(moved)))[1].read(ALL, flat)
-    except Exception:  # The user's code may need what a moved Fit lacks, such as all the chains.
+    except _LAYOUT_ERRORS:
         return _unknown(moved, flat)
 
 

@@ -1,105 +1,150 @@
-"""Labels of a variable's elements, and ArviZ-style selection of a group's rows."""
+"""The one reading of `var_names`, `filter_vars` and `coords`, and of their twins for priors."""
 
-import datetime
-import difflib
-import itertools
 import json
-import re
-import warnings
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_base.utils import _subset_list
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.axis import Axis, coordinate_text
+from pymc_sensitivity.results.elements import (
+    Coords,
+    Element,
+    Grid,
+    Listed,
+    elements_of,
+    label_coords,
+)
+from pymc_sensitivity.results.names import (
+    MOST_COMPARED,
+    FilterVars,
+    Names,
+    as_list,
+    match_names,
+    not_among,
+)
+from pymc_sensitivity.results.trace import SAMPLE_DIMS
+from pymc_sensitivity.stats.arrays import Ints
 
-Names = str | Sequence[str] | None
-FilterVars = Literal["like", "regex"] | None
-Coords = Mapping[str, Any] | None
-
-
-class Element(NamedTuple):
-    """One number of a variable."""
-
-    variable: str
-    #: As ArviZ writes it: "tau", "mu[active]", "beta[a, b]".
-    label: str
-    #: From each dimension to the element's coordinate, as text.
-    index: dict[str, str]  # type: ignore[assignment]  # It hides tuple.index.
-
-
-def coordinate_text(value: Any) -> str:
-    """Write a coordinate so that it reads the same before and after a trip through a file."""
-    if isinstance(value, datetime.date | np.datetime64):
-        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    if isinstance(value, datetime.timedelta | np.timedelta64):
-        return str(pd.Timedelta(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def elements_of(name: str, dims: Sequence[Hashable], coords: Mapping[Any, Any]) -> list[Element]:
-    """List a variable's elements in C order of `dims`, whose values `coords` holds."""
-    if not dims:
-        return [Element(name, name, {})]
-    keys = [str(dim) for dim in dims]
-    axes = [
-        [coordinate_text(value) for value in getattr(coords[dim], "values", coords[dim])]
-        for dim in dims
-    ]
-    labels = itertools.product(*map(_made_unique, axes))
-    return [
-        Element(name, f"{name}[{', '.join(label)}]", dict(zip(keys, index, strict=True)))
-        for label, index in zip(labels, itertools.product(*axes), strict=True)
-    ]
+__all__ = [
+    "Coords",
+    "Element",
+    "FilterVars",
+    "Names",
+    "Selector",
+    "as_list",
+    "coordinate_text",
+    "elements_of",
+    "label_coords",
+    "match_names",
+    "owner_of",
+    "select",
+]
 
 
-def label_coords(dim: str, elements: Sequence[Element]) -> dict[str, tuple[str, np.ndarray]]:
-    """The coordinates by which `select` finds the rows along a dimension."""
-    texts = {
-        dim: [element.label for element in elements],
-        f"{dim}_variable": [element.variable for element in elements],
-        f"{dim}_index": [json.dumps(element.index) for element in elements],
-    }
-    return {name: (dim, np.array(own, object)) for name, own in texts.items()}
+class Selector:
+    """Which variables a call is about, and which of their elements.
+
+    A name is a variable's or an element's label, and "~" before it leaves it out. Patterns match
+    variables only. `coords` narrows whatever has the dimension.
+    """
+
+    def __init__(
+        self,
+        available: Sequence[str],
+        names: Names,
+        filter_vars: FilterVars = None,
+        coords: Coords = None,
+        *,
+        prefix: str = "",
+        owners: Mapping[str, str] | None = None,
+    ):
+        """`prefix` is "prior_" or nothing. `owners` gives the variables of any known labels."""
+        self._names_argument, self._coords_argument = f"{prefix}var_names", f"{prefix}coords"
+        if coords is not None and not isinstance(coords, Mapping):
+            raise SensitivityError(
+                f'{prefix}coords maps dimensions to labels, as in {{"arm": ["active"]}}.'
+            )
+        self.coords, asked, known = coords or {}, as_list(names), set(available)
+        labels: dict[str, str] = {}
+        for name in asked if filter_vars is None else ():
+            label = name.removeprefix("~") if isinstance(name, str) else ""
+            owner = (owners or {}).get(label) or owner_of(label, available)
+            if owner and known.isdisjoint((name, label)):
+                labels[label] = owner
+        chosen = match_names(
+            None if names is None else asked,
+            [*available, *labels],
+            filter_vars,
+            argument=self._names_argument,
+        )
+        negations = [name for name in asked if name.startswith("~") and name not in known]
+        #: Whether the variables are merely all that were not left out.
+        self.by_default = len(negations) == len(asked)
+        if negations:
+            chosen = [name for name in chosen if name in known]
+        self._whole = known.intersection(chosen)
+        self._only, self._without = (
+            defaultdict[str, list[str]](list),
+            defaultdict[str, list[str]](list),
+        )
+        for label, owner in labels.items():
+            (self._without if f"~{label}" in negations else self._only)[owner].append(label)
+        #: The chosen variables, in the order in which they were asked for.
+        self.variables = list(dict.fromkeys(labels.get(name, name) for name in chosen))
+
+    def is_whole(self, variable: str) -> bool:
+        """Whether a variable was chosen itself, and not just by some of its elements."""
+        return variable in self._whole
+
+    def labels(self, variable: str) -> list[str]:
+        """The labels that were given for a variable, to keep or to leave out."""
+        return [*self._only[variable], *self._without[variable]]
+
+    def pick(self, variable: str, elements: Grid | Listed) -> Ints:
+        """The positions of a variable's chosen elements."""
+        return self.pick_parts(variable, [elements])[0]
+
+    def pick_parts(self, variable: str, parts: Sequence[Grid | Listed]) -> list[Ints]:
+        """The same for a variable that comes in parts, each with some of its elements."""
+        for label in self.labels(variable):
+            if not any(len(part.find(label)) for part in parts):
+                known = [own for part in parts for own in part.labels(MOST_COMPARED)]
+                fault = not_among(label, known, sum(part.size for part in parts))
+                raise SensitivityError(f"{self._names_argument}: {fault}")
+        return [self._positions(variable, part) for part in parts]
+
+    def refuse_unknown_dims(self, dims: Iterable[str]) -> None:
+        """Raise unless each key of `coords` is one of these dimensions."""
+        known = [dim for dim in dict.fromkeys(dims) if dim not in SAMPLE_DIMS]
+        for dim in self.coords:
+            if dim in SAMPLE_DIMS:
+                raise SensitivityError(
+                    f"{self._coords_argument} cannot select along {dim!r}, since the result "
+                    "describes the whole trace. Select from the trace first, with idata.sel(...)."
+                )
+            if dim not in known:
+                raise SensitivityError(f"{self._coords_argument}: {not_among(dim, known)}")
+
+    def _positions(self, variable: str, part: Grid | Listed) -> Ints:
+        def found(labels: list[str]) -> Ints:
+            return np.array([at for label in labels for at in part.find(label)], int)
+
+        positions = part.within(self.coords, self._coords_argument)
+        if self._only[variable] and not self.is_whole(variable):
+            named = found(self._only[variable])
+            return np.asarray(pd.unique(named[np.isin(named, positions)]))
+        return positions[~np.isin(positions, found(self._without[variable]))]
 
 
-def _made_unique(texts: list[str]) -> list[str]:
-    counts = Counter(texts)
-    return [text if counts[text] == 1 else f"{text} #{at}" for at, text in enumerate(texts)]
-
-
-def match_names(
-    names: Names,
-    available: Sequence[str],
-    filter_vars: FilterVars = None,
-    *,
-    argument: str = "var_names",
-) -> list[str]:
-    """Choose among names by ArviZ's rules ("~name", "like", "regex"), or say what is wrong."""
-    if filter_vars not in (None, "like", "regex"):
-        raise SensitivityError(f'filter_vars must be None, "like" or "regex", not {filter_vars!r}.')
-    if names is None:
-        return list(available)
-    asked = as_list(names)
-    if not all(isinstance(name, str) for name in asked):
-        raise SensitivityError(f"{argument} takes variables' names as strings, not {names!r}.")
-    if filter_vars is None:
-        known = set(available)
-        for name in asked:
-            if name not in known and name.removeprefix("~") not in known:
-                raise SensitivityError(f"{argument}: {_not_among(name, available)}")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            chosen = _subset_list(asked, list(available), filter_vars, check_if_present=False)
-    except re.error as error:
-        raise SensitivityError(f"{argument}: invalid regular expression ({error}).") from error
-    if not chosen:
-        raise SensitivityError(f"{argument}={names!r} selects none of {_listed(available)}.")
-    return list(dict.fromkeys(map(str, chosen)))
+def owner_of(label: str, variables: Iterable[str]) -> str | None:
+    """The variable that a label would be an element of, going by how it starts."""
+    starts = [name for name in variables if label.startswith(name) and label.endswith("]")]
+    return max(starts, key=len, default=None)
 
 
 def select(
@@ -141,76 +186,27 @@ def _rows(
     rows_of: dict[str, list[int]] = {name: [] for name in [*variables, *rowless]}
     for row, variable in enumerate(variables):
         rows_of[variable].append(row)
+    owners = dict(zip(labels, variables, strict=True))
+    selector = Selector(list(rows_of), names, filter_vars, coords, prefix=prefix, owners=owners)
 
-    asked = as_list(names)
-    row_of = {label: row for row, label in enumerate(labels) if label not in rows_of}
-    named_rows = {str(name).removeprefix("~") for name in asked} & row_of.keys()
-    if filter_vars is not None:
-        named_rows = set()
-    chosen = match_names(names, [*rows_of, *named_rows], filter_vars, argument=f"{prefix}var_names")
-    negated = {row_of[label] for label in named_rows.difference(chosen)}
-    found = (rows_of[name] if name in rows_of else [row_of[name]] for name in chosen)
-    rows = [row for row in dict.fromkeys(itertools.chain(*found)) if row not in negated]
-
-    if coords:
-        if not isinstance(coords, Mapping):
-            raise SensitivityError(
-                f'{prefix}coords maps dimensions to labels, as in {{"arm": ["active"]}}.'
-            )
-        stored: Any = group[f"{dim}_index"].values if f"{dim}_index" in group.coords else []
-        indexes = [json.loads(text) for text in stored]
-        for name, wanted in coords.items():
-            values = list(dict.fromkeys(index[name] for index in indexes if name in index))
-            if not values:
-                dims = list(dict.fromkeys(itertools.chain(*indexes)))
-                raise SensitivityError(f"{prefix}coords: {_not_among(name, dims)}")
-            kept = _match_coordinates(wanted, values, f"{prefix}coords[{name!r}]")
-            rows = [row for row in rows if name not in indexes[row] or indexes[row][name] in kept]
-        if not rows:
-            raise SensitivityError(f"{prefix}coords={coords!r} leaves no {dim}.")
-    return rows, chosen
+    indexes: list[Any] = [{}] * len(labels)
+    if coords and f"{dim}_index" in group.coords:
+        indexes = [json.loads(text) for text in group[f"{dim}_index"].values]
+    axes = _stored_axes(indexes)
+    selector.refuse_unknown_dims(axes)
+    rows = []
+    for variable in selector.variables:
+        if own := rows_of[variable]:
+            listed = Listed([labels[row] for row in own], [indexes[row] for row in own], axes)
+            rows += [own[at] for at in selector.pick(variable, listed)]
+    if coords and not rows:
+        raise SensitivityError(f"{prefix}coords={coords!r} leaves no {dim}.")
+    return rows, selector.variables
 
 
-def _match_coordinates(wanted: Any, texts: list[str], argument: str) -> set[str]:
-    numbers = pd.to_numeric(pd.Index(texts), errors="coerce")
-    numeric = not numbers.hasnans and numbers.is_unique
-    index = numbers if numeric else pd.Index(texts)
-
-    def key(value: Any) -> Any:
-        text = coordinate_text(value)
-        return pd.to_numeric(text, errors="coerce") if numeric else text
-
-    if isinstance(wanted, slice):
-        start, stop = (None if end is None else key(end) for end in (wanted.start, wanted.stop))
-        try:
-            return set(texts[index.slice_indexer(start, stop, wanted.step)])
-        except KeyError as error:
-            raise SensitivityError(f"{argument}: {_not_among(error.args[0], texts)}") from error
-    values = [None] if wanted is None else as_list(wanted)
-    positions = index.get_indexer([key(value) for value in values])
-    for value, position in zip(values, positions, strict=True):
-        if position < 0:
-            raise SensitivityError(f"{argument}: {_not_among(coordinate_text(value), texts)}")
-    return {texts[position] for position in positions}
-
-
-def as_list(values: Any) -> list[Any]:
-    """Read an argument that may be one item, several, or None for none."""
-    if values is None:
-        return []
-    if isinstance(values, xr.DataArray | np.ndarray):
-        return list(np.atleast_1d(np.asarray(values)))
-    # A PyTensor variable, given in place of its name, claims to be iterable too.
-    single = isinstance(values, str | bytes) or hasattr(values, "owner")
-    return list(values) if isinstance(values, Iterable) and not single else [values]
-
-
-def _not_among(name: Any, available: Sequence[str]) -> str:
-    close = difflib.get_close_matches(str(name), available, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"{name!r} is not among {_listed(available)}.{hint}"
-
-
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"{list(names[:most])}{rest}"
+def _stored_axes(indexes: Sequence[Mapping[str, str]]) -> dict[str, Axis]:
+    texts = defaultdict[str, list[str]](list)
+    for index in indexes:
+        for dim, text in index.items():
+            texts[dim].append(text)
+    return {dim: Axis(pd.Index(own).unique()) for dim, own in texts.items()}

@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_sensitivity.errors import ModelMismatchError
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.graph import as_plain, is_random
-from pymc_sensitivity.results.selection import coordinate_text
+from pymc_sensitivity.results.axis import coordinate_text
 from pymc_sensitivity.results.trace import SAMPLE_DIMS
 
 SAME_MODEL = "Pass the model that this trace was sampled from, as it was then."
