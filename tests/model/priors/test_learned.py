@@ -5,9 +5,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.ops import wrap_py
 
+from pymc_sensitivity import find_priors
+from pymc_sensitivity.model.priors import learned
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 
 RNG = np.random.default_rng(0)
@@ -251,3 +255,36 @@ def test_bambi(noncentered):
     suffix = "_offset" * noncentered
     for term, expected in (("1|g", BOTH), ("x|g", BOTH), ("w|g", SCALE)):
         assert verdict(model.backend.model, term + suffix) == (True, expected)
+
+
+@pytest.mark.parametrize("refusal", [ValueError, RuntimeError])
+def test_an_operation_that_refuses_the_arbitrary_point_is_noted(refusal):
+    @wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])
+    def level(x):
+        raise refusal("outside the table")
+
+    with pm.Model() as model:
+        u = family(False, level(pm.Normal("x")), pm.HalfNormal("tau"))
+        pm.Normal("y", u[GROUP], observed=Y)
+    row = find_priors(model).loc["u"]
+    assert row["learns"] == ""
+    assert "could not be evaluated" in row["note"]
+
+
+def test_a_fault_is_not_taken_for_learning_nothing(monkeypatch):
+    def broken(*_):
+        raise ValueError("a fault")
+
+    with pm.Model() as model:
+        pm.Normal("y", family(False, pm.Normal("mu"), pm.HalfNormal("tau"))[GROUP], observed=Y)
+    monkeypatch.setattr(learned, "compile_over_draws", lambda *_: broken)
+    with pytest.raises(ValueError, match="a fault"):
+        verdict(model)
+
+
+def test_the_start_of_a_loop_learns_its_location_and_scale():
+    with pm.Model() as model:
+        start = family(False, pm.Normal("mu"), pm.HalfNormal("tau"))
+        path = pytensor.scan(pt.tanh, outputs_info=[start], n_steps=N // G, return_updates=False)
+        pm.Normal("y", path.ravel(), observed=Y)
+    assert verdict(model) == (True, BOTH)
