@@ -8,9 +8,9 @@ from typing import Any
 
 import h5netcdf
 import xarray as xr
-from xarray.backends.file_manager import FILE_CACHE
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.compat import FILE_CACHE
 from pymc_sensitivity.results.files import PathLike, replacing
 from pymc_sensitivity.results.hdf5 import copy_without
 
