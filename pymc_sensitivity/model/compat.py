@@ -13,7 +13,10 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logcdf as dispatch_logcdf
 from pymc.logprob.abstract import _logprob as dispatch_logprob
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import subtensor
+from pytensor.tensor.blockwise import Blockwise
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "xtensor module is experimental")  # In PyTensor 2.
@@ -33,6 +36,11 @@ else:
     from pytensor.tensor.linalg.solvers.psd import CholeskySolve
     from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 
+try:
+    from pytensor.conditional.op import IfElse
+except ModuleNotFoundError:  # Before PyTensor 3.4.
+    from pytensor.ifelse import IfElse
+
 # PyTensor 3 merged the operations for one vector of indices into the general ones.
 AdvancedSubtensor1: Any = getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor)
 AdvancedIncSubtensor1: Any = getattr(
@@ -45,6 +53,7 @@ __all__ = [
     "Cholesky",
     "CholeskySolve",
     "HurdleRV",
+    "IfElse",
     "KroneckerProduct",
     "LKJCholeskyCovRV",
     "MatrixInverse",
@@ -64,6 +73,7 @@ __all__ = [
     "inner_graph",
     "print_name",
     "transform_type",
+    "vectorize_node",
     "xtensor_from_tensor",
 ]
 
@@ -104,3 +114,15 @@ def core_node(node: Apply) -> Apply:
     """What a `Blockwise` node applies to each element of its batch."""
     core: Apply = node.op._create_dummy_core_node(node.inputs)
     return core
+
+
+def vectorize_node(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """What `vectorize_graph` makes of one node, or None where it would loop over the batch."""
+    if _vectorize_node.dispatch(type(node.op)) is _vectorize_node.dispatch(Op):
+        return None
+    try:
+        made = _vectorize_node(node.op, node, *inputs)
+    except NotImplementedError:
+        return None
+    outputs = list(made.outputs if isinstance(made, Apply) else made)
+    return None if any(v.owner and isinstance(v.owner.op, Blockwise) for v in outputs) else outputs

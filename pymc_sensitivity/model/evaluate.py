@@ -1,5 +1,6 @@
-"""Evaluate graphs written for one draw over many draws, with no compilation."""
+"""Evaluate graphs written for one draw over many draws, with no compilation to C or numba."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,17 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.elementwise import working_dtype
-from pymc_sensitivity.model.graph import as_plain, detach, is_random, sources
-from pymc_sensitivity.model.kernels import count_draws, spread
-from pymc_sensitivity.model.program import Program, RaggedError
+from pymc_sensitivity.model.batching.arrays import count_draws, spread, working_dtype
+from pymc_sensitivity.model.batching.function import BatchedFunction
+from pymc_sensitivity.model.batching.vectorize import Vectorizer
+from pymc_sensitivity.model.graph import as_plain, detach, is_random, lower_dims, sources
+from pymc_sensitivity.stats.chunks import CACHE, WORKSPACE, chunks
 
-# Draws are run in chunks whose widest array has about this many elements, to stay in the cache.
-CHUNK_ELEMENTS = 2**17
-# A loop over time pays Python's overhead once per chunk, so its chunks are larger.
-LOOP_CHUNK_ELEMENTS = 2**21
+# Fewer draws than this gain nothing from being taken apart.
+_FEWEST_DRAWS = 4
 
 
 def compile_over_draws(
@@ -47,55 +49,56 @@ def constant_value(expr: Any) -> NDArray[Any] | None:
         return plain
     if not all(isinstance(v, Constant | SharedVariable) for v in sources([plain])):
         return None
-    return compile_over_draws([], [plain])()[0][0, ...]
+    with np.errstate(all="ignore"):
+        [folded] = Vectorizer(BatchedFunction).graph(lower_dims([plain]), {})
+    # What cannot be folded has failed, in the value itself or in a branch not taken.
+    value: NDArray[Any] = (
+        folded.data
+        if isinstance(folded, Constant)
+        else compile_over_draws([], [plain])()[0][0, ...]
+    )
+    return value
 
 
 class _OverDraws:
     def __init__(self, inputs: list[Variable], outputs: list[Variable]):
-        self.graph = (inputs, outputs)
-        self.program = Program(inputs, outputs)
-        self.chunk: int | None = None
+        self.inputs, self.outputs = inputs, outputs
+        varying, read = set(inputs), set(outputs)
+        for node in toposort(outputs):
+            read.update(node.inputs)
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
         #: Whether each output depends on the inputs.
-        self.varies = [output in self.program.varies for output in self.program.outputs]
+        self.varies = [output in varying for output in outputs]
+        self._shared = [
+            v for v in read if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+        ]
+        self._linked: tuple[bytes, BatchedFunction, dict[Any, int]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _OverDraws, self.graph
+        return _OverDraws, (self.inputs, self.outputs)
 
     def __call__(self, *args: ArrayLike) -> list[NDArray[Any]]:
-        arrays = [_as_input(*pair) for pair in zip(self.program.inputs, args, strict=True)]
+        arrays = [_as_input(*pair) for pair in zip(self.inputs, args, strict=True)]
         n = count_draws(*arrays)
+        function, widths = self._current()
         with np.errstate(all="ignore"):
-            constants = self.program.constants()
-            try:
-                return self._run(arrays, constants, n)
-            except RaggedError:
-                self.chunk = 1
-                return self._run(arrays, constants, n)
+            if n > 2 * _FEWEST_DRAWS and any(self.varies):
+                shapes = tuple(array.shape[1:] for array in arrays)
+                if shapes not in widths:
+                    widths[shapes] = function.width(arrays)
+                # A loop over time pays Python's overhead once per chunk, so its chunks are larger.
+                budget = WORKSPACE if function.loops else CACHE
+                if len(runs := chunks(n, widths[shapes], budget, _FEWEST_DRAWS)) > 1:
+                    return [spread(out, n) for out in function.in_chunks(arrays, runs)]
+            return [spread(output, n) for output in function(*arrays)]
 
-    def _run(self, arrays: list[Any], constants: Any, n: int) -> list[Any]:
-        if self.chunk is None and n > 8:
-            _, widest = self.program.run([a[:2] for a in arrays], constants)
-            budget = LOOP_CHUNK_ELEMENTS if self.program.loops else CHUNK_ELEMENTS
-            self.chunk = max(budget // widest, 4)
-        if self.chunk is None or n <= self.chunk:
-            return [spread(out, n) for out in self.program.run(arrays, constants)[0]]
-        return self._in_chunks(arrays, constants, n, self.chunk)
-
-    def _in_chunks(self, arrays: list[Any], constants: Any, n: int, chunk: int) -> list[Any]:
-        outputs: list[Any] = []
-        for start in range(0, n, chunk):
-            rows = slice(start, start + chunk)
-            parts, _ = self.program.run([a[rows] if len(a) > 1 else a for a in arrays], constants)
-            outputs = outputs or [
-                np.empty((n, *part.shape[1:]), part.dtype) if varies else spread(part, n)
-                for varies, part in zip(self.varies, parts, strict=True)
-            ]
-            for varies, whole, part in zip(self.varies, outputs, parts, strict=True):
-                if part.shape[1:] != whole.shape[1:]:
-                    raise RaggedError("The shape of an expression differs from draw to draw.")
-                if varies:
-                    whole[rows] = part
-        return outputs
+    def _current(self) -> tuple[BatchedFunction, dict[Any, int]]:
+        """The function, and its width by its inputs' shapes. It is linked anew if data change."""
+        data = pickle.dumps([variable.get_value(borrow=True) for variable in self._shared])
+        if self._linked is None or self._linked[0] != data:
+            self._linked = data, BatchedFunction(self.inputs, self.outputs), {}
+        return self._linked[1:]
 
 
 def _as_input(variable: Variable, value: ArrayLike) -> NDArray[Any]:

@@ -21,8 +21,9 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import random_generator_type
 from pytensor.tensor.shape import Shape
 
+from pymc_sensitivity.model.batching.function import BatchedFunction
+from pymc_sensitivity.model.compat import draw_shape
 from pymc_sensitivity.model.graph import rebuild
-from pymc_sensitivity.model.program import Program
 from pymc_sensitivity.stats.arrays import Floats
 
 _ALL = slice(None)
@@ -55,9 +56,7 @@ class Pointwise:
             for part in _frontier([self.logp], {self.value}, known)
             if not _is_plain_number(part)
         ]
-        self._program = self._on_a_grid()
-        with np.errstate(all="ignore"):
-            self._constants = self._program.constants()
+        self._function = self._on_a_grid()
 
     def log_density(self, parameters: Sequence[Any], z: Floats) -> Floats:
         """The log-density (observation, point, draw) at `z` (observation, point, ...).
@@ -71,7 +70,7 @@ class Pointwise:
         ]
         value = z[(_ALL, _ALL) + (None,) * (1 + self.n_axes)].astype(self.value.dtype)
         with np.errstate(all="ignore"):
-            [logp], _ = self._program.run([*args, value], self._constants)
+            [logp] = self._function(*args, value)
         n_draws = max((array.shape[1] for array in parameters), default=1)
         return np.broadcast_to(logp.reshape(logp.shape[:3]), (*z.shape[:2], n_draws))
 
@@ -108,8 +107,8 @@ class Pointwise:
             return [pt.atleast_Nd(pt.as_tensor(node.inputs[0]), n=node.outputs[0].type.ndim)]
         return None
 
-    def _on_a_grid(self) -> Program:
-        """The interpreter's axis of draws runs over observations; points and draws come next."""
+    def _on_a_grid(self) -> BatchedFunction:
+        """The function's axis of draws runs over observations; points and draws come next."""
 
         def widened(variable: Variable, leading: tuple[int | None, ...]) -> TensorVariable:
             shape = [
@@ -120,7 +119,7 @@ class Pointwise:
 
         wide = {parameter: widened(parameter, (1, None)) for parameter in self.parameters}
         wide[self.value] = widened(self.value, (None, 1))
-        return Program(list(wide.values()), [vectorize_graph(self.logp, wide)])
+        return BatchedFunction(list(wide.values()), [vectorize_graph(self.logp, wide)])
 
 
 def _lengths(variable: Variable) -> list[tuple[int, int | None]]:
@@ -176,10 +175,9 @@ def _cut_at_parameters(
 def _inferred_shape(node: Apply) -> list[Variable] | None:
     """Resizing can leave the old variable behind to lend its shape, and it must not be drawn."""
     source = node.inputs[0].owner if isinstance(node.op, Shape) else None
-    if source is None or not isinstance(op := source.op, RandomVariable):
+    if source is None or not isinstance(source.op, RandomVariable):
         return None
-    lengths = op._infer_shape(op.size_param(source), [*map(pt.as_tensor, op.dist_params(source))])
-    return [pt.as_tensor(lengths, dtype="int64", ndim=1)]
+    return [pt.as_tensor(draw_shape(source), dtype="int64", ndim=1)]
 
 
 def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:

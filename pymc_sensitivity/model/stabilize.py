@@ -10,18 +10,15 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
+from pytensor.gradient import DisconnectedGrad, disconnected_grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
+from pytensor.tensor.special import Softmax
 from scipy import special
 
-from pymc_sensitivity.model.graph import is_random, op_name, rebuild, scalar_constant, sources
-
-# Operations that only pick or arrange elements of their first input.
-_MOVES = frozenset({
-    "DimShuffle", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Reshape", "Alloc",
-    "SpecifyShape", "ViewOp", "Identity",
-})  # fmt: skip
+from pymc_sensitivity.model.graph import is_random, rebuild, scalar_constant, sources
+from pymc_sensitivity.model.operations import MOVES, made_by, operation
 
 
 class LogNdtr(ps.UnaryScalarOp):
@@ -38,6 +35,7 @@ class LogNdtr(ps.UnaryScalarOp):
 
     if not hasattr(ps.ScalarOp, "pullback"):  # PyTensor 2
         L_op: Any = pullback
+    if not hasattr(ps.ScalarOp, "resolve_dtypes"):  # Before PyTensor 3.4
         output_types: Any = staticmethod(list)
 
 
@@ -51,12 +49,12 @@ def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
 
 def stable_logarithm(node: Apply) -> list[Variable] | None:
     """A rule for `rebuild`."""
-    name = op_name(node.outputs[0])
-    if name == "Log":
+    op = operation(node.outputs[0])
+    if isinstance(op, ps.Log):
         result = _log(node.inputs[0])
-    elif name == "Log1p" and op_name(node.inputs[0]) == "Exp":
+    elif isinstance(op, ps.Log1p) and made_by(node.inputs[0], ps.Exp):
         result = pt.softplus(node.inputs[0].owner.inputs[0])
-    elif name == "Log1p" and op_name(node.inputs[0]) == "Neg":
+    elif isinstance(op, ps.Log1p) and made_by(node.inputs[0], ps.Neg):
         result = _log_complement(node.inputs[0].owner.inputs[0])
     else:
         return None
@@ -69,42 +67,46 @@ def _moved(node: Apply, first: Any) -> Any:
 
 def _normal_cdf_argument(p: Variable) -> Any:
     """The x for which p is Φ(x), if p is written as erfc(.) / 2 or (1 + erf(.)) / 2."""
-    name, inputs = op_name(p), p.owner.inputs
-    if name == "Add" and len(inputs) == 2 and scalar_constant(inputs[0]) == 0.5:
+    op, inputs = operation(p), p.owner.inputs
+    if isinstance(op, ps.Add) and len(inputs) == 2 and scalar_constant(inputs[0]) == 0.5:
         half = _halved(inputs[1])
         return (
             np.sqrt(2) * half.owner.inputs[0]
-            if half is not None and op_name(half) == "Erf"
+            if half is not None and made_by(half, ps.Erf)
             else None
         )
     if (half := _halved(p)) is None:
         return None
-    if op_name(half) == "Erfc":
+    if made_by(half, ps.Erfc):
         return -np.sqrt(2) * half.owner.inputs[0]
-    if op_name(half) == "Add" and len(terms := half.owner.inputs) == 2:
+    if made_by(half, ps.Add) and len(terms := half.owner.inputs) == 2:
         for one, erf in (terms, terms[::-1]):
-            if scalar_constant(one) == 1 and op_name(erf) == "Erf":
+            if scalar_constant(one) == 1 and made_by(erf, ps.Erf):
                 return np.sqrt(2) * erf.owner.inputs[0]
     return None
 
 
 def _halved(p: Variable) -> Any:
-    name, inputs = op_name(p), p.owner.inputs if p.owner else []
-    if name == "TrueDiv" and scalar_constant(inputs[1]) == 2:
+    op, inputs = operation(p), p.owner.inputs if p.owner else []
+    if isinstance(op, ps.TrueDiv) and scalar_constant(inputs[1]) == 2:
         return inputs[0]
-    if name == "Mul" and len(inputs) == 2:
+    if isinstance(op, ps.Mul) and len(inputs) == 2:
         return next((b for a, b in (inputs, inputs[::-1]) if scalar_constant(a) == 0.5), None)
     return None
 
 
 def _logit(p: Variable) -> Any:
     """The x for which p is sigmoid(x), if p is written so or as 1 / (1 + exp(.))."""
-    name, inputs = op_name(p), p.owner.inputs
-    if name == "Sigmoid":
+    op, inputs = operation(p), p.owner.inputs
+    if isinstance(op, ps.Sigmoid):
         return inputs[0]
-    if name == "TrueDiv" and op_name(inputs[1]) == "Add" and scalar_constant(inputs[0]) == 1:
+    if (
+        isinstance(op, ps.TrueDiv)
+        and made_by(inputs[1], ps.Add)
+        and scalar_constant(inputs[0]) == 1
+    ):
         terms = inputs[1].owner.inputs
-        if len(terms) == 2 and scalar_constant(terms[0]) == 1 and op_name(terms[1]) == "Exp":
+        if len(terms) == 2 and scalar_constant(terms[0]) == 1 and made_by(terms[1], ps.Exp):
             return -terms[1].owner.inputs[0]
     return None
 
@@ -113,32 +115,32 @@ def _log(p: Variable) -> Any:
     """A stable log(p), or None where the plain one is as good."""
     if p.owner is None:
         return None
-    name, node = op_name(p), p.owner
+    op, node = operation(p), p.owner
     first: Any = node.inputs[0] if node.inputs else None
-    if name in _MOVES:
+    if isinstance(op, MOVES):
         return _moved(node, _log(first))
-    if name == "Exp":
+    if isinstance(op, ps.Exp):
         return first
-    if name == "Softmax":
+    if isinstance(node.op, Softmax):
         return pt.special.log_softmax(first, axis=node.op.axis)
-    if name == "Erfc":
+    if isinstance(op, ps.Erfc):
         return np.log(2) + log_ndtr(-np.sqrt(2) * first)
-    if name == "Sub" and scalar_constant(first) == 1:
+    if isinstance(op, ps.Sub) and scalar_constant(first) == 1:
         return _log_complement(node.inputs[1])
-    if name == "Sum" and op_name(first) == "Exp" and not _is_shifted(first):
+    if isinstance(op, Sum) and made_by(first, ps.Exp) and not _is_shifted(first):
         return _logsumexp(first.owner.inputs[0], node.op.axis)
-    if name == "Add" and len(node.inputs) == 2:
+    if isinstance(op, ps.Add) and len(node.inputs) == 2:
         return _log_sum(p, *node.inputs)
     return _log_cdf(p, 1)
 
 
 def _log_sum(p: Variable, left: Variable, right: Variable) -> Any:
-    if op_name(left) == op_name(right) == "Exp" and not _is_shifted(left):
+    if made_by(left, ps.Exp) and made_by(right, ps.Exp) and not _is_shifted(left):
         a, b = left.owner.inputs[0], right.owner.inputs[0]
         shift = _finite(pt.maximum(a, b))
         return shift + pt.log(pt.exp(a - shift) + pt.exp(b - shift))
     for one, other in ((left, right), (right, left)):
-        if scalar_constant(one) == 1 and op_name(other) == "Exp":
+        if scalar_constant(one) == 1 and made_by(other, ps.Exp):
             return pt.softplus(other.owner.inputs[0])
     return _log_cdf(p, 1)
 
@@ -147,12 +149,12 @@ def _log_complement(p: Variable) -> Any:
     """A stable log(1 - p), or None."""
     if p.owner is None:
         return None
-    name, node = op_name(p), p.owner
-    if name in _MOVES:
+    op, node = operation(p), p.owner
+    if isinstance(op, MOVES):
         return _moved(node, _log_complement(node.inputs[0]))
-    if name == "Exp":
+    if isinstance(op, ps.Exp):
         return pt.log1mexp(node.inputs[0])
-    if name == "Sub" and scalar_constant(node.inputs[0]) == 1:
+    if isinstance(op, ps.Sub) and scalar_constant(node.inputs[0]) == 1:
         return _log(node.inputs[1])
     return _log_cdf(p, -1)
 
@@ -173,7 +175,7 @@ def _finite(shift: Any) -> Any:
 def _is_shifted(exp: Variable) -> bool:
     """Whether an exponential is one that these rules have made, on an earlier pass."""
     exponent = exp.owner.inputs[0]
-    return op_name(exponent) == "Sub" and op_name(exponent.owner.inputs[1]) == "DisconnectedGrad"
+    return made_by(exponent, ps.Sub) and made_by(exponent.owner.inputs[1], DisconnectedGrad)
 
 
 def _logsumexp(x: Any, axis: Any) -> Any:

@@ -56,7 +56,7 @@ def draws(n, seed=0):
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_agrees_with_pytensor_draw_by_draw(name, monkeypatch):
-    monkeypatch.setattr(evaluate, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(evaluate, "CACHE", 1)
     expr, args = EXPRESSIONS[name], draws(13)
     one = pytensor.function([V, M, K], expr, mode=Mode("py", None), on_unused_input="ignore")
     [many] = compile_over_draws([V, M, K], [expr])(*args)

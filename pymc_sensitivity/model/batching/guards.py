@@ -1,0 +1,82 @@
+"""Keep a failed check, or the branch not taken, from spoiling what it should not."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.basic import Split
+from pytensor.tensor.math import Sum
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import Subtensor
+
+from pymc_sensitivity.model.batching.arrays import RaggedError, Step, pad
+from pymc_sensitivity.model.graph import scalar_constant
+from pymc_sensitivity.model.operations import SCATTERS, SUMS, WRAPPERS, operation
+
+_KEEP_ZERO = (*WRAPPERS, *SUMS, *SCATTERS, ps.Neg, ps.Switch, Reshape, Split, Subtensor, Sum)
+
+
+def check(node: Apply) -> Step:
+    """Spoil the draws that fail a parameter check, where PyTensor would raise for them all."""
+    failed = -np.inf if isinstance(node.op, CheckParameterValue) else np.nan
+
+    def step(x: Any, *conditions: Any) -> list[Any]:
+        for holds in conditions:
+            if np.count_nonzero(holds) < holds.size:
+                x = np.where(pad(holds, x.ndim), x, failed)
+        return [x]
+
+    return step
+
+
+def choose(condition: Any, *branches: Any) -> list[Any]:
+    """The step for `ifelse`. A branch that could not be computed arrives as its exception."""
+    if isinstance(condition, Exception):
+        raise condition
+    if_true, if_false = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+    if condition.all() or not condition.any():
+        return list(if_true if condition[0] else if_false)
+    pairs = list(zip(if_true, if_false, strict=True))
+    if any(a.shape[1:] != b.shape[1:] for a, b in pairs):
+        raise RaggedError("The branches of an ifelse differ in shape.")
+    return [np.where(pad(condition, a.ndim), a, b) for a, b in pairs]
+
+
+def guarded_products(nodes: Sequence[Apply]) -> dict[Apply, list[int]]:
+    """Products with a factor that a switch may have set to zero, and those factors' places.
+
+    The gradient of a switch multiplies that zero by the slope of the branch not taken, which may be
+    infinite or NaN. As in PyTensor's own rewrites, the zero wins.
+    """
+    zeroed: set[Variable] = set()
+    guarded = {}
+    for node in nodes:
+        op = operation(node.outputs[0])
+        if isinstance(op, ps.Switch) and any(scalar_constant(i) == 0 for i in node.inputs[1:]):
+            zeroed.update(node.outputs)
+        elif zeroed.isdisjoint(node.inputs):
+            continue
+        elif isinstance(op, ps.Mul | ps.TrueDiv):
+            factors = node.inputs if isinstance(op, ps.Mul) else node.inputs[:1]
+            if places := [at for at, factor in enumerate(factors) if factor in zeroed]:
+                guarded[node] = places
+                zeroed.update(node.outputs)
+        elif isinstance(op, _KEEP_ZERO):
+            zeroed.update(node.outputs)
+    return guarded
+
+
+def zero_wins(product: Step, places: Sequence[int]) -> Step:
+    """A product that is zero wherever one of these factors is."""
+
+    def step(*factors: Any) -> list[Any]:
+        [result] = product(*factors)
+        if np.isnan(result).any():
+            for at in places:
+                result = np.where(factors[at] == 0, 0, result)
+        return [result]
+
+    return step

@@ -1,0 +1,268 @@
+"""Give a graph a leading axis of draws.
+
+This is the walk of PyTensor's `vectorize_graph`, and uses its rules. In the same pass it folds
+constants and merges repeats, which PyTensor's rewrites would take longer over than an analysis.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape_i
+from pytensor.tensor.subtensor import Subtensor
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.batching import guards, loops
+from pymc_sensitivity.model.batching.arrays import (
+    INVALID,
+    Step,
+    draw_by_draw,
+    is_array,
+    performed,
+    working_dtype,
+)
+from pymc_sensitivity.model.batching.rules import RULES
+from pymc_sensitivity.model.batching.scalars import elementwise
+from pymc_sensitivity.model.compat import IfElse, core_node, draw_shape, inner_graph, vectorize_node
+from pymc_sensitivity.model.graph import rebuild
+from pymc_sensitivity.model.operations import DIMS_CASTS, IDENTITIES, SHAPES
+from pymc_sensitivity.model.stabilize import stable_logarithm
+
+_PASS_ON = (*IDENTITIES, *DIMS_CASTS, DeepCopyOp, ScalarFromTensor, TensorFromScalar)
+
+
+class ArrayOp(Op):
+    """An operation that is given as a function of arrays."""
+
+    def __init__(self, step: Step, chooses: bool):
+        self.step = step
+        #: Whether it can do without some of its inputs.
+        self.chooses = chooses
+
+    def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
+        for cell, result in zip(output_storage, self.step(*inputs), strict=False):
+            cell[0] = result
+
+
+class Vectorizer:
+    """Translates graphs. Shared variables become constants, with the values that they have now."""
+
+    def __init__(self, compiler: loops.Compiler):
+        self.compiler = compiler
+        #: The new variables that have a leading axis of draws.
+        self.batched: set[Variable] = set()
+        self.loops = False
+        self._seen: dict[Any, Any] = {}
+
+    def variable(self, like: Variable, batched: bool) -> Variable:
+        """A new variable that stands for one draw of `like`, or for many."""
+        if not is_array(like):
+            return like.type()
+        shape = (None, *like.type.shape) if batched else like.type.shape
+        new = pt.TensorType(working_dtype(like.type.dtype).name, shape)()
+        if batched:
+            self.batched.add(new)
+        return new
+
+    def graph(self, outputs: Sequence[Variable], given: dict[Variable, Variable]) -> list[Variable]:
+        """The outputs, computed from what is given in place of the inputs."""
+        outputs = rebuild(outputs, {old: old for old in given}, _prepared)
+        nodes = list(toposort(outputs, blockers=given))
+        guarded, new = guards.guarded_products(nodes), dict(given)
+
+        def read(old: Variable) -> Variable:
+            if old not in new:
+                new[old] = self._constant(old, _root_value(old))
+            return new[old]
+
+        for node in nodes:
+            inputs = [read(old) for old in node.inputs]
+            key = (node.op, node.outputs[0].type.ndim if is_array(node.outputs[0]) else 0, *inputs)
+            if key not in self._seen:
+                self._seen[key] = self._node(node, inputs, guarded.get(node))
+            new.update(zip(node.outputs, self._seen[key], strict=True))
+        return [read(output) for output in outputs]
+
+    def _constant(self, like: Variable, value: Any) -> Variable:
+        if not is_array(like):
+            return Constant(like.type, value)
+        array = np.asarray(value, working_dtype(like.type.dtype))
+        key = (array.dtype, array.shape, array.tobytes() if array.size == 1 else id(array))
+        if key not in self._seen:
+            kind = pt.TensorType(array.dtype.name, array.shape)
+            self._seen[key] = pt.TensorConstant(kind, array), array  # Kept, to hold on to its id.
+        constant: Variable = self._seen[key][0]
+        return constant
+
+    def _node(self, node: Apply, inputs: list[Any], zeroed: list[int] | None) -> Sequence[Variable]:
+        op, first = node.op, node.outputs[0]
+        scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
+        if isinstance(scalar_op, _PASS_ON):
+            return inputs[:1]
+        if isinstance(op, CheckAndRaise):
+            if first.type.dtype.startswith("float") and not all(map(_holds, inputs[1:])):
+                return self._over_draws(node, guards.check(node), inputs)
+            return inputs[:1]
+        if isinstance(op, SHAPES) and is_array(node.inputs[0]):
+            shape = self._shape(node.inputs[0], inputs[0])
+            if not isinstance(op, Shape_i):
+                return [shape]
+            return self._apply(node, lambda lengths: [lengths[op.i, ...]], [shape], False)
+        if isinstance(scalar_op, ps.Second) and isinstance(op, Elemwise):
+            return self._filled(node, *inputs)
+        if isinstance(scalar_op, ps.ScalarOp):
+            step = elementwise(scalar_op, node)
+            step = guards.zero_wins(step, zeroed) if zeroed else step
+            return self._apply(node, step, inputs, not self.batched.isdisjoint(inputs))
+        if isinstance(op, IfElse):
+            return self._over_draws(node, guards.choose, inputs, chooses=True)
+        if isinstance(op, OpFromGraph):
+            inner = inner_graph(op)
+            return self.graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+        if isinstance(op, Scan):
+            self.loops = True
+            batched = [new in self.batched for new in inputs]
+            return self._over_draws(node, loops.scan(node, batched, self.compiler), inputs)
+        if isinstance(op, Blockwise):
+            return self._blockwise(node, inputs)
+        return self._array_node(node, inputs)
+
+    def _array_node(self, node: Apply, inputs: list[Any]) -> Sequence[Variable]:
+        op = node.op
+        if isinstance(op, CAReduce) and node.outputs[0].type.dtype == "float32":
+            double = op.clone(dtype="float64", acc_dtype="float64") if op.dtype else op
+            node = double.make_node(node.inputs[0].astype("float64"))
+        rule = RULES.get(type(op))
+        if self.batched.isdisjoint(inputs):
+            if rule and is_array(node.outputs[0]) and node.outputs[0].type.dtype == "float32":
+                return self._over_draws(node, _ruled(node, rule), inputs)
+            return self._apply(node, performed(node), inputs, False)
+        if (rule is None or isinstance(op, Subtensor)) and (own := self._pytensors(node, inputs)):
+            return own
+        rule = rule or _gufunc(op)
+        return self._over_draws(node, _ruled(node, rule) if rule else draw_by_draw(node), inputs)
+
+    def _pytensors(self, node: Apply, inputs: list[Any]) -> Sequence[Variable] | None:
+        """PyTensor's own batched form, unless that is a loop or a size may differ between draws."""
+        if self.batched.isdisjoint(inputs[1:]) and (outputs := vectorize_node(node, inputs)):
+            self.batched.update(outputs)
+            return outputs
+        return None
+
+    def _blockwise(self, node: Apply, inputs: list[Any]) -> Sequence[Variable]:
+        if not node.op.batch_ndim(node):
+            return self._node(core_node(node), inputs, None)
+        step = loops.blockwise(node, self.compiler)
+        if isinstance(node.op.core_op, Dot):
+            step = loops.stacked_products(step)
+        return self._over_draws(node, step, inputs)
+
+    def _shape(self, old: Variable, new: Variable) -> Variable:
+        """The shape of one draw, which all the draws of a batch share."""
+        like, start = pt.lvector(), int(new in self.batched)
+        for known in (old.type.shape, new.type.shape[start:]):
+            if None not in known:
+                return self._constant(like, known)
+        op = ArrayOp(lambda x: [np.array(x.shape[start:], np.int64)], False)
+        return Apply(op, [new], [pt.tensor(dtype="int64", shape=(old.type.ndim,))]).outputs[0]
+
+    def _filled(self, node: Apply, like: Variable, value: Variable) -> Sequence[Variable]:
+        """`value` in the shape of `like`, whose draws and numbers are of no matter."""
+
+        def step(shape: Any, x: Any) -> list[Any]:
+            full = np.broadcast_shapes(tuple(shape), x.shape)
+            return [x if x.shape == full else np.broadcast_to(x, full)]
+
+        inputs = [self._shape(node.inputs[0], like), value]
+        return self._apply(node, step, inputs, value in self.batched)
+
+    def _over_draws(
+        self, node: Apply, step: Step, inputs: list[Any], chooses: bool = False
+    ) -> Sequence[Variable]:
+        """Apply a step whose inputs and outputs all have an axis of draws."""
+        has_axis = [new in self.batched for new in inputs]
+        if all(has_axis):
+            return self._apply(node, step, inputs, True, chooses)
+        batched = any(has_axis)
+
+        def with_axes(*args: Any) -> Sequence[Any]:
+            results = step(*[
+                a[None] if isinstance(a, np.ndarray) and not has else a
+                for a, has in zip(args, has_axis, strict=True)
+            ])  # fmt: skip
+            if batched:
+                return results
+            return [r[0, ...] if isinstance(r, np.ndarray) else r for r in results]
+
+        return self._apply(node, with_axes, inputs, batched, chooses)
+
+    def _apply(
+        self, node: Apply, step: Step, inputs: list[Any], batched: bool, chooses: bool = False
+    ) -> Sequence[Variable]:
+        if all(isinstance(new, Constant) for new in inputs):
+            # What fails here fails again when it is run, unless it is in a branch not taken.
+            with suppress(*INVALID):
+                results = step(*(new.data for new in inputs))
+                return [self._constant(*pair) for pair in zip(node.outputs, results, strict=True)]
+        outputs = [self.variable(old, batched) for old in node.outputs]
+        return Apply(ArrayOp(step, chooses), inputs, outputs).outputs
+
+
+def _prepared(node: Apply) -> Sequence[Variable] | None:
+    """Stabilise logarithms, and take out random draws."""
+    if not isinstance(node.op, RandomVariable):
+        return stable_logarithm(node)
+    # Only its shape can be wanted: callers refuse graphs that read a random value.
+    blank = pt.zeros(draw_shape(node), dtype=node.outputs[1].type.dtype)
+    return [node.inputs[0], pt.specify_shape(blank, node.outputs[1].type.shape)]
+
+
+def _root_value(root: Variable) -> Any:
+    if isinstance(root, Constant):
+        return root.data
+    if not isinstance(root, SharedVariable):
+        raise SensitivityError(f"An expression depends on {root}, which is not part of the model.")
+    return root.get_value(borrow=isinstance(root.type, RandomType))
+
+
+def _holds(condition: Variable) -> bool:
+    return isinstance(condition, Constant) and bool(condition.data)
+
+
+def _gufunc(op: Op) -> Callable[..., Any] | None:
+    """A rule from the NumPy function that an operation names for stacks of its inputs."""
+    if (spec := getattr(op, "gufunc_spec", None)) is None:
+        return None
+    module, _, name = spec[0].rpartition(".")
+    function = getattr(import_module(module or "numpy"), name)
+    return lambda node, *args: function(*args)
+
+
+def _ruled(node: Apply, rule: Callable[..., Any]) -> Step:
+    slow = draw_by_draw(node)
+
+    def step(*args: Any) -> Sequence[Any]:
+        with suppress(np.linalg.LinAlgError):  # Going draw by draw finds the singular ones.
+            if (results := rule(node, *args)) is not None:
+                return results if isinstance(results, list | tuple) else [results]
+        return slow(*args)
+
+    return step
