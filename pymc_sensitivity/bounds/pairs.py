@@ -16,8 +16,8 @@ from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.model.quantities import MOST_PAIRS as DEFAULT_ROOM
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
-from pymc_sensitivity.results.selection import Coords, Names, match_names
-from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.results.selection import Coords, Names
+from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
@@ -95,7 +95,7 @@ class Pairs:
             fit, n_priors=n_priors * DEFAULT_ROOM // max(DEFAULT_PAIRS, 4 * n_priors), **selection
         )
         if only is not None:
-            quantities = quantities.take(named(quantities, only))
+            quantities = quantities.take(quantities.named(only))
         n_quantities = len(quantities.elements)
         if n_priors > MOST_PRIORS or n_priors * n_quantities > MOST_PAIRS:
             raise SensitivityError(
@@ -133,12 +133,3 @@ def _changeable(plans: list[Plan], named: bool) -> tuple[list[Plan], dict[str, s
             if named or not plan.single_random_effects:
                 kept.append(replace(plan, pooled_label=None))
     return kept, refused
-
-
-def named(quantities: Quantities, names: list[str]) -> Bools:
-    """Which quantities the keys of a `threshold` name, by their variable or their label."""
-    own = [(element.variable, element.label) for element in quantities.elements]
-    match_names(
-        names, [*dict.fromkeys(name for pair in own for name in pair)], argument="threshold"
-    )
-    return np.isin(own, names).any(axis=1)

@@ -16,7 +16,7 @@ from pymc_sensitivity.bounds.extremes import (
 )
 from pymc_sensitivity.bounds.half_samples import estimate, sampling_error
 from pymc_sensitivity.bounds.integrands import Integrands
-from pymc_sensitivity.bounds.pairs import Pairs, named
+from pymc_sensitivity.bounds.pairs import Pairs
 from pymc_sensitivity.bounds.result import (
     NO_ESTIMATE,
     Answer,
@@ -172,7 +172,7 @@ def _probability(statistic: Statistic) -> float | None:
 def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float]) -> Floats:
     given = []
     if isinstance(threshold, Mapping):
-        named(quantities, list(threshold))
+        quantities.named(list(threshold))
     for element, kind in zip(quantities.elements, quantities.kinds, strict=True):
         own: Any = threshold
         if isinstance(threshold, Mapping):
