@@ -206,8 +206,7 @@ class Contaminants:
             np.log(1 - epsilon + epsilon * evidence),
             cell,
             (1 - share) * binned.partition.mass + share * self.masses[cell[0]],
-            np.isinf(figure[0])
-            or mixture_is_open(binned, shifts, int(cell[0]), self.evidence[0], odds),
+            np.isinf(figure[0]) or mixture_is_open(binned, shifts, int(cell[0]), odds),
         )
 
 

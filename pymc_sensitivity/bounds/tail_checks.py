@@ -27,9 +27,8 @@ _STRETCH_SDS, _STRETCH_SHARE = 0.5, 0.15
 #: The support as good as ends within this share of the posterior's interquartile range of a bound,
 #: and past this normal score.
 _NEAR_BOUND, _LAST_SCORE = 0.04, 30.0
-#: The data run out where the density ratio falls to this share over the last stretch. A uniform
-#: contaminant then gains nothing once that ratio is below this share of its own Bayes factor.
-_FADED, _SPENT = 0.5, 0.1
+#: The data run out where the density ratio falls to this share over the last stretch.
+_FADED = 0.5
 
 
 class _TrustedEdge(NamedTuple):
@@ -72,12 +71,10 @@ def _trusted_edges(binned: BinnedPosterior) -> Iterator[_TrustedEdge]:
         )
 
 
-def mixture_is_open(
-    binned: BinnedPosterior, shifts: Floats, best: int, evidence: Floats, odds: Floats
-) -> bool:
+def mixture_is_open(binned: BinnedPosterior, shifts: Floats, best: int, odds: Floats) -> bool:
     """Whether a contaminant outside the trusted cells may beat the best of (variant, cell) shifts.
 
-    `evidence` is each contaminant's Bayes factor, and `odds` its posterior odds against the prior.
+    `odds` are each contaminant's posterior odds against the prior.
     """
     top = max(float(shifts[0, best]), 0)
     tolerance = max(_SHARE * top, _NEGLIGIBLE)
@@ -95,11 +92,9 @@ def mixture_is_open(
         short = shifts[:, best] - shifts[:, edge.outer]
         beaten = short[0] > SIGNIFICANT_ERRORS * sampling_error(short)
         settled = edge.at_end and not edge.rises(binned.conditional, _SETTLED_RISE)
-        # Where the data fast run out, a contaminant further on has no weight or nothing to add.
+        # Where the data fast run out, a contaminant further on has no weight.
         outer, inner = binned.ratio[0, [edge.outer, edge.inner]]
-        spent = outer < _FADED * inner and (
-            odds[edge.outer] < 1 or outer < _SPENT * evidence[edge.outer]
-        )
+        spent = outer < _FADED * inner and odds[edge.outer] < 1
         if not (beaten or settled or spent or rise + SIGNIFICANT_ERRORS * error < tolerance):
             return True
     return False

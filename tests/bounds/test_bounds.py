@@ -227,6 +227,23 @@ def test_none_is_stated_only_on_checked_tails(change):
     assert outcomes("series") == ["unknown"] * 4
 
 
+def test_a_prior_that_touches_nothing_tips_nothing():
+    idata, model = located(1)
+    result = pms.tipping_point(idata, {"x": 1.5}, prior_var_names="other", model=model)
+    assert result["outcome"].item() == "none"
+    assert "rule out" not in result["statement"].item()
+
+
+def test_a_rare_outcome_is_doubted_whatever_its_two_values():
+    idata, model = located(1)
+    cut = np.sort(idata.posterior["x"].values.ravel())[-7]
+    rare = {"event": model["x"] > cut, "cost": 2 + 5.0 * (model["x"] > cut)}
+    result = pms.worst_case(
+        idata, quantities=rare, prior_var_names="x", model=model, method="series"
+    )
+    assert all("only 6 of the draws" in reason for reason in result["reason"].values.flat)
+
+
 def hierarchy(centred):
     """Two effects about a random mean, with exact draws."""
     with pm.Model(coords={"group": ["a", "b"]}) as model:
