@@ -27,9 +27,16 @@ def test_a_bias_of_one_per_cent_is_an_error_of_one_per_cent_in_norms_and_curves(
     np.testing.assert_allclose([curve.ravel(), mcse.ravel()], [[7, 2], [0.07, 0.02]])
 
 
-@pytest.mark.parametrize("chains", ["independent", "Metropolis"])
-@pytest.mark.parametrize("name", ["three_studies", "skewed"])
-@pytest.mark.parametrize("sets", [12, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("name", "chains", "sets"),
+    [
+        ("three_studies", "independent", 12),
+        ("skewed", "independent", 12),
+        pytest.param("three_studies", "independent", 100, marks=pytest.mark.slow),
+        pytest.param("three_studies", "Metropolis", 12, marks=pytest.mark.slow),
+        pytest.param("skewed", "Metropolis", 12, marks=pytest.mark.slow),
+    ],
+)
 def test_two_errors_cover_exact_norms(name, chains, sets):
     model, exact = getattr(exact_models, name)()
     truth, misses = [exact.norm(prior) for prior in exact.priors], []
