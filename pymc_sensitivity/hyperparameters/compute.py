@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,26 +18,27 @@ from pymc_sensitivity.hyperparameters.derivatives import (
 )
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
-from pymc_sensitivity.results.builder import Kind, stamp
-from pymc_sensitivity.results.reasons import joined_by_element
+from pymc_sensitivity.results.builder import Kind, build_result
+from pymc_sensitivity.results.elements import Grid, Listed
 from pymc_sensitivity.results.selection import (
     Coords,
     FilterVars,
     Names,
+    Selector,
     as_list,
     label_coords,
-    match_names,
 )
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.convergence import batches_for, why_unmixed
-from pymc_sensitivity.stats.doubts import reasons
+from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 from pymc_sensitivity.stats.monte_carlo import (
+    Estimate,
     jackknife_error,
     leave_one_out,
 )
 
 #: The most pairs of a hyperparameter's element and a quantity in one result.
-MOST_PAIRS = 5_000_000
+MOST_DERIVATIVES = 5_000_000
 _PAIR = ("hyperparameter", "quantity")
 _log = logging.getLogger("pymc.sensitivity")
 
@@ -79,7 +81,10 @@ def hyperparameter_sensitivity(
     """
     fit = bind(idata, model)
     differentiator = Differentiator(fit)
-    chosen = _choose(differentiator, prior_var_names)
+    known = [*differentiator.dists, *(hyper.name for hyper in differentiator.hyperparameters)]
+    selector = Selector(list(dict.fromkeys(known)), prior_var_names, prefix="prior_")
+    asked = as_list(prior_var_names)
+    chosen = _choose(differentiator, selector.variables, asked)
     n_rows = sum(hyper.value.size for hyper in chosen)
     selected = select_quantities(
         fit,
@@ -89,43 +94,39 @@ def hyperparameter_sensitivity(
         quantities=quantities,
         n_priors=n_rows,
     )
-    if n_rows * len(selected.elements) > MOST_PAIRS:
+    if n_rows * len(selected.elements) > MOST_DERIVATIVES:
         raise SensitivityError(
             f"{n_rows:,} hyperparameters by {len(selected.elements):,} quantities is more than "
-            f"{MOST_PAIRS:,} pairs. Choose at most {MOST_PAIRS // n_rows:,} quantities."
+            f"{MOST_DERIVATIVES:,} pairs. Choose at most {MOST_DERIVATIVES // n_rows:,} quantities."
         )
     with np.errstate(all="ignore"):  # A quantity that is not finite is reported, not warned of.
-        estimator = _Estimator(fit, selected)
-        found = ((hyper, differentiator.scores(hyper)) for hyper in chosen)
-        rows = [estimator.rows(hyper, scores) for hyper, scores in found if scores is not None]
+        estimator, rows = _Estimator(fit, selected), []
+        for hyper in chosen:
+            if (scores := differentiator.scores(hyper)) is not None:
+                names = (
+                    [hyper.name]
+                    if hyper.name in asked
+                    else [hyper.name, *differentiator.users(hyper)]
+                )
+                scores = _narrowed(fit, scores, selector, names)
+                rows.append(_Rows(hyper, scores, estimator.derivative(hyper, scores)))
         if not rows:
             reasons = "".join(f" {k}: {why}." for k, why in differentiator.not_assessed.items())
             raise SensitivityError(f"No constant of the chosen priors can be varied.{reasons}")
-        result = _assemble(rows, selected)
-    skipped = {"Not assessed": differentiator.not_assessed, "Left out": selected.left_out}
-    for heading, reasons_by_name in skipped.items():
-        if reasons_by_name:
-            _log.info(
-                "%s: %s.", heading, ", ".join(f"{k} ({v})" for k, v in reasons_by_name.items())
-            )
-    return stamp(
-        result,
-        Kind.HYPERPARAMETERS,
-        fit.posterior,
-        not_assessed=differentiator.not_assessed,
-        quantities_left_out=selected.left_out,
-    )
+        skipped = {"Not assessed": differentiator.not_assessed, "Left out": selected.left_out}
+        for heading, why in skipped.items():
+            if why:
+                _log.info("%s: %s.", heading, ", ".join(f"{k} ({v})" for k, v in why.items()))
+        return _result(fit, rows, selected, differentiator.not_assessed)
 
 
-def _choose(differentiator: Differentiator, names: Names) -> list[Hyperparameter]:
-    found = differentiator.hyperparameters
-    known = list(dict.fromkeys([*differentiator.dists, *(hyper.name for hyper in found)]))
-    kept = match_names(names, known, argument="prior_var_names")
-    asked = as_list(names)
+def _choose(
+    differentiator: Differentiator, kept: list[str], asked: list[str]
+) -> list[Hyperparameter]:
     chosen = []
     for name in differentiator.not_assessed.keys() - kept:
         del differentiator.not_assessed[name]
-    for hyper in found:
+    for hyper in differentiator.hyperparameters:
         keys = {hyper.name, *differentiator.users(hyper)}
         if keys.isdisjoint(kept) or f"~{hyper.name}" in asked or f"~{hyper.owner}" in asked:
             continue
@@ -138,13 +139,35 @@ def _choose(differentiator: Differentiator, names: Names) -> list[Hyperparameter
     return chosen
 
 
-@dataclass
+def _narrowed(fit: Fit, scores: Scores, selector: Selector, names: list[str]) -> Scores:
+    """Where elements were chosen by label, the constants that enter those elements' priors."""
+    names = [name for name in names if selector.labels(name)]
+    if not names:
+        return scores
+    kept = np.zeros(len(scores.elements), bool)
+    for name in names:
+        if name not in fit.model.named_vars:
+            kept[selector.pick(name, Listed([row.label for row in scores.elements]))] = True
+            continue
+        grid = Grid(name, fit.axes(name))
+        shared = [dim for dim, _ in grid.axes if dim in scores.elements[0].index]
+        wanted = {tuple(map(e.index.get, shared)) for e in grid.elements(selector.pick(name, grid))}
+        kept |= [tuple(map(row.index.get, shared)) in wanted for row in scores.elements]
+    return Scores(
+        list(compress(scores.elements, kept)),
+        scores.positions[kept],
+        scores.step[kept],
+        scores.inside[:, kept],
+        [edge[:, kept] for edge in scores.at_edges],
+    )
+
+
+@dataclass(frozen=True)
 class _Rows:
     hyper: Hyperparameter
     scores: Scores
-    derivative: Floats
-    error: Floats
-    reason: np.ndarray
+    #: Shaped (element, quantity).
+    derivative: Estimate
 
 
 class _Estimator:
@@ -152,15 +175,12 @@ class _Estimator:
 
     def __init__(self, fit: Fit, selected: Quantities):
         self.fit, self.selected = fit, selected
-        self.finite = np.isfinite(selected.values).all(axis=0)
+        self.finite = ~is_doubted(caused_by(selected.doubts, Cause.NOT_FINITE))
         values = np.where(self.finite, selected.values, 0)
         self.centred = values - values.mean(axis=0)
         self.batches = batches_for(values, fit.n_chains)
-        self.doubts = np.array(why_unmixed(values, fit.n_chains), object)
-        self.doubts[np.ptp(values, axis=0) == 0] = "the quantity is constant in the draws"
-        self.doubts[~self.finite] = "the quantity is not finite in every draw"
 
-    def rows(self, hyper: Hyperparameter, scores: Scores) -> _Rows:
+    def derivative(self, hyper: Hyperparameter, scores: Scores) -> Estimate:
         finite = np.isfinite(scores.inside).all(axis=0)
         inside = np.where(finite, scores.inside, 0)
         estimate, replicates = self._covariance(inside)
@@ -172,22 +192,17 @@ class _Estimator:
             estimate = estimate + sums.sum(axis=0) / self.fit.n_rows
             replicates = replicates + leave_one_out(sums) / self._counts()
         unknown = "the quantity depends on this hyperparameter in a way that has no derivative here"
-        doubts: list[Any] = [
-            str(reasons(self.fit.doubts)),
-            self.doubts[None],
-            np.array(why_unmixed(inside, self.fit.n_chains), object)[:, None],
-            np.where(finite, "", "the derivative of the log-density is not finite")[:, None],
-            np.where(self._rests_on_one_draw(inside), "a single draw dominates the estimate", ""),
-            np.where(np.isnan(estimate) & self.finite, unknown, ""),
-        ]
-        usable = finite[:, None] & self.finite
-        return _Rows(
-            hyper,
-            scores,
-            np.where(usable, estimate, np.nan),
-            np.where(usable, jackknife_error(replicates), np.nan),
-            joined_by_element(*doubts),
+        unbounded = "the derivative of the log-density is not finite"
+        dominated = "a single draw dominates the estimate"
+        doubts = (
+            mixing_doubt(inside, self.fit.n_chains).at(np.s_[:, None]),
+            Doubt.where(~finite[:, None], Cause.NOT_FINITE, unbounded),
+            Doubt.where(self._rests_on_one_draw(inside), Cause.HEAVY_TAIL, dominated),
+            Doubt.where(np.isnan(estimate) & self.finite, Cause.NOT_COMPUTED, unknown),
         )
+        usable = finite[:, None] & self.finite
+        error = jackknife_error(replicates)
+        return Estimate(np.where(usable, estimate, np.nan), np.where(usable, error, np.nan), doubts)
 
     def _counts(self) -> Floats:
         return leave_one_out(self.batches.sizes.astype(float))[:, None, None]
@@ -254,27 +269,42 @@ def _unit(values: Floats) -> Floats:
     return np.asarray(values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny))
 
 
-def _assemble(rows: list[_Rows], selected: Quantities) -> xr.Dataset:
-    derivative, error, reason = (
-        np.concatenate([getattr(row, name) for row in rows])
-        for name in ("derivative", "error", "reason")
-    )
+def _stacked(parts: list[Estimate]) -> Estimate:
+    """The rows of several estimates, whose doubts have the same causes in the same order."""
+    doubts = []
+    for alike in zip(*(part.doubts for part in parts), strict=True):
+        texts = [np.broadcast_to(d.text, p.value.shape) for d, p in zip(alike, parts, strict=True)]
+        doubts.append(Doubt(alike[0].cause, np.concatenate(texts)))
+    values, errors = [part.value for part in parts], [part.mcse for part in parts]
+    return Estimate(np.concatenate(values), np.concatenate(errors), tuple(doubts))
+
+
+def _result(
+    fit: Fit, rows: list[_Rows], selected: Quantities, not_assessed: dict[str, str]
+) -> xr.Dataset:
+    derivative = _stacked([row.derivative for row in rows])
+    unusable = caused_by(selected.doubts, Cause.NOT_FINITE, Cause.CONSTANT, Cause.MIXING)
+    derivative = replace(derivative, doubts=(*fit.doubts, *unusable, *derivative.doubts))
     step = np.concatenate([row.scores.step for row in rows])
     value = np.concatenate([row.hyper.value.ravel()[row.scores.positions] for row in rows])
     sd = selected.values.std(axis=0)
     per_sd = step[:, None] / np.where(sd > 0, sd, np.nan)
     coords = label_coords("hyperparameter", [e for row in rows for e in row.scores.elements])
     coords |= label_coords("quantity", selected.elements)
-    variables = {
+    variables: dict[str, Any] = {
         "derivative": (_PAIR, derivative),
-        "derivative_mcse": (_PAIR, error),
-        "shift_sds": (_PAIR, derivative * per_sd),
-        "shift_sds_mcse": (_PAIR, error * per_sd),
-        "reliable": (_PAIR, reason == ""),
-        "reason": (_PAIR, reason.astype(str)),
+        "shift_sds": (_PAIR, Estimate(derivative.value * per_sd, derivative.mcse * per_sd)),
         "value": ("hyperparameter", value),
         "step": ("hyperparameter", step),
         "posterior_mean": ("quantity", selected.values.mean(axis=0)),
         "posterior_sd": ("quantity", sd),
     }
-    return xr.Dataset(variables, coords)
+    return build_result(
+        Kind.HYPERPARAMETERS,
+        variables,
+        coords,
+        main="derivative",
+        posterior=fit.posterior,
+        not_assessed=not_assessed,
+        quantities_left_out=selected.left_out,
+    )

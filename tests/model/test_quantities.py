@@ -176,3 +176,10 @@ def test_defaults_never_give_nothing():
     chosen = select_quantities(bind(trace_of(model, x=RNG.normal(size=(N, 300))), model))
     assert len(chosen.elements) == 50
     assert chosen.left_out == {"x": "all but the first 50 of 300 elements"}
+
+
+def test_quantities_are_named_by_variable_or_label():
+    chosen = select_quantities(FIT, var_names=["mu", "sd"])
+    assert list(chosen.named(["sd", "mu[y]"])) == [False, True, False, True]
+    with pytest.raises(SensitivityError, match="threshold: 'nu' is not among"):
+        chosen.named(["nu"])

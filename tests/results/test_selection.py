@@ -8,6 +8,8 @@ from arviz_base import xarray_sel_iter
 from arviz_base.labels import BaseLabeller
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.axis import Axis
+from pymc_sensitivity.results.elements import Grid, Listed
 from pymc_sensitivity.results.selection import elements_of, select
 from tests.results import made_up
 
@@ -80,3 +82,38 @@ def test_priors_that_were_not_assessed_are_selected_too():
 def test_a_bad_selection_is_explained(selection, message):
     with pytest.raises(SensitivityError, match=message):
         select(made_up.group(), **selection)
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted"),
+    [
+        (pd.date_range("2020-01-31", periods=5, freq="12h"), "2020-02-01"),
+        (pd.date_range("2020-01-31", periods=5, freq="12h"), pd.Timestamp("2020-02-01")),
+        (pd.to_timedelta([1, 2, 30], "h"), slice("2h", "1D")),
+        (pd.Index([0.1 + 0.2, 0.3, 1e-9]), [1e-9, 0.3]),
+        (pd.Index([2**53, 2**53 + 1]), 2**53 + 1),
+        (pd.Index([10, 5, 1]), slice(7, 0)),
+        (pd.Index(["b", "a", "c"]), slice("a", "c")),
+    ],
+)
+def test_an_axis_and_its_stored_text_pick_what_xarray_picks(labels, wanted):
+    expected = xr.DataArray(np.arange(len(labels)), {"d": labels}).sel(d=wanted).values.ravel()
+    for axis in (Axis(labels), Axis(pd.Index(Axis(labels).texts))):
+        np.testing.assert_array_equal(axis.positions(wanted, "coords"), expected)
+
+
+def test_every_element_of_a_grid_is_found_by_its_label():
+    axes = [("d", ["a, b", "c]", "c]"]), ("e", [0.5, 2]), ("f", ["", "x, y, z"])]
+    grid = Grid("v", [(dim, pd.Index(labels)) for dim, labels in axes])
+    for position, label in enumerate(grid.labels(grid.size)):
+        assert list(grid.find(label)) == [position]
+
+
+def test_a_vast_grid_is_not_labelled_whole():
+    grid = Grid("v", [(dim, pd.RangeIndex(10_000)) for dim in "def"])
+    assert [element.label for element in grid.elements(grid.find("v[7, 0, 9]"))] == ["v[7, 0, 9]"]
+
+
+def test_a_label_finds_its_statistics_where_it_has_no_row_of_its_own():
+    assert list(Listed(["sd(v[a])", "v[a]", "sd(v[b])"]).find("v[a]")) == [1]
+    assert list(Listed(["sd(v[a])", "sd(v[b])"]).find("v[b]")) == [1]

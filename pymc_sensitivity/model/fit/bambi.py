@@ -14,13 +14,14 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import Dot
 
 from pymc_sensitivity.errors import ModelMismatchError
 from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
 from pymc_sensitivity.model.fit.draws import ArrayDraws, TraceDraws
 from pymc_sensitivity.model.fit.fit import Fit
-from pymc_sensitivity.model.graph import op_name
 from pymc_sensitivity.model.log_density import log_terms
+from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.stats.arrays import Floats
 
 INTERCEPT_NOTE = "Bambi puts this prior on the intercept at the mean of the predictors"
@@ -100,7 +101,7 @@ def refuse_hidden_centring(model: pm.Model, posterior: xr.Dataset) -> None:
     if not (is_bambi_trace(posterior) or unmarked):
         return
     for variable in ancestors(model.observed_RVs):
-        design = variable.owner.inputs[0] if op_name(variable) == "Dot" else None
+        design = variable.owner.inputs[0] if made_by(variable, Dot) else None
         if isinstance(design, Constant) and _is_centred(np.asarray(design.data)):
             raise ModelMismatchError(
                 "This trace comes from Bambi, which shifts the intercept after sampling in a way "

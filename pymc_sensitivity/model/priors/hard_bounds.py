@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.log_density import log_terms
+from pymc_sensitivity.model.posterior import log_density_at
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Floats, Ints
 
@@ -37,12 +37,11 @@ def _data_want_more(fit: Fit, name: str, element: int, z: Floats, bound: float) 
     rows = nearer[:: max(len(nearer) // _MIRRORED_DRAWS, 1)]
     model = fit.model
     others = [v.name for v in (*model.basic_RVs, *model.potentials) if v.name != name]
-    total = [term.sum() for term in log_terms(model, others).values()]
     values = np.array(fit.read(model[name], rows), float).reshape(len(rows), -1)
-    before = sum(fit.with_values({name: values}, rows).evaluate(total))
-    values[:, element] = 2 * bound - values[:, element]
-    gain = np.nan_to_num(
-        sum(fit.with_values({name: values}, rows).evaluate(total)) - before, nan=-np.inf
-    )
+    mirrored = values.copy()
+    mirrored[:, element] = 2 * bound - values[:, element]
+    both = fit.with_values({name: np.vstack([values, mirrored])}, np.tile(rows, 2))
+    before, after = np.split(log_density_at(both, others), 2)
+    gain = np.nan_to_num(after - before, nan=-np.inf)
     # A scale that multiplies symmetric noise fits as well below zero as above, which means nothing.
     return bool(np.quantile(gain, 0.25) > 0 if bound == 0 else np.median(gain) > np.log(0.3))

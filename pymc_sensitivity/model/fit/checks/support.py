@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import NormalRV, StudentTRV
 
 from pymc_sensitivity.errors import ModelMismatchError
 from pymc_sensitivity.model.fit.align import SAME_MODEL
@@ -17,7 +18,11 @@ from pymc_sensitivity.model.fit.draws import (
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.fit.recover import step_inside
 from pymc_sensitivity.model.graph import is_random, sources
+from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.stats.arrays import Ints
+
+# The commonest priors that allow every value, and so need no look.
+_UNBOUNDED = (NormalRV, StudentTRV)
 
 
 def refuse_non_finite_draws(fit: Fit) -> None:
@@ -38,7 +43,7 @@ def inside_support(
     """
     for variable in [v for v in fit.model.free_RVs if v.name in terms]:
         name, term = variable.name, terms[variable.name]
-        if type(variable.owner.op).__name__ in ("NormalRV", "StudentTRV") and name not in jacobians:
+        if made_by(variable, *_UNBOUNDED) and name not in jacobians:
             continue
         rows = probe_rows(fit)
         if variable in fit.stored and 0 not in fit.shape(name) and not fit.lazy:
