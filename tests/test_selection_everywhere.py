@@ -168,7 +168,8 @@ def test_plots_and_the_report(selection, tmp_path):
         (pms.plot_what_if, what_if, {}),
         (pms.plot_hyperparameters, hyperparameters, {}),
     ]:
-        figure = plot(whole(compute), backend="matplotlib", **options, **chosen)
+        drawn = plot(whole(compute), backend="matplotlib", **options, **chosen)
+        figure = drawn.viz["figure"].item()
         assert mentioned(" ".join(text.get_text() for text in figure.findobj(Text))) == expected
         plt.close(figure)
 

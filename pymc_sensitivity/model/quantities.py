@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors.declared import is_imputed
+from pymc_sensitivity.model.priors.random_effects import random_effect_names
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.selection import (
@@ -206,7 +206,7 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
     copies = {value.name for rv, value in model.rvs_to_values.items() if value.name != rv.name}
     imputed = _imputed(model)
     effects = (
-        _random_effects(model) if any(len(flat) > DEFAULT_EFFECTS for _, flat in chosen) else ()
+        random_effect_names(model) if any(len(flat) > DEFAULT_EFFECTS for _, flat in chosen) else ()
     )
     for source, flat in chosen:
         name, size = source.name, len(flat)
@@ -216,7 +216,7 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
             left_out[name] = "an unconstrained copy of another variable"
         elif name in imputed:
             left_out[name] = "imputed data"
-        elif size > (DEFAULT_ELEMENTS if free and variable not in effects else DEFAULT_EFFECTS):
+        elif size > (DEFAULT_ELEMENTS if free and name not in effects else DEFAULT_EFFECTS):
             left_out[name] = f"{size:,} elements"
     kept = sorted(
         (pair for pair in chosen if pair[0].name not in left_out), key=lambda p: len(p[1])
@@ -260,27 +260,6 @@ def _imputed(model: pm.Model) -> set[str]:
     """The names of imputed values, and of the data that they complete."""
     names = {str(rv.name) for rv in model.free_RVs if is_imputed(model, rv)}
     return names | {name.removesuffix("_unobserved") for name in names}
-
-
-def _random_effects(model: pm.Model) -> set[Variable]:
-    """Free variables with random parents, and those that are scaled by another free variable."""
-    free = set(model.free_RVs)
-
-    def parents(variables: Any) -> set[Variable]:
-        return free.intersection(sources(variables, stop=free))
-
-    effects = {rv for rv in free if parents(rv.owner.inputs)}
-    for variable in ancestors([*model.basic_RVs, *model.potentials, *model.deterministics]):
-        if variable.owner is not None and _multiplies(variable.owner.op):
-            factors = [found for i in variable.owner.inputs if (found := parents([i]))]
-            if len(factors) > 1:
-                effects.update(*factors)
-    return effects
-
-
-def _multiplies(op: Any) -> bool:
-    core = getattr(op, "scalar_op", getattr(op, "core_op", op))
-    return type(core).__name__ in ("Mul", "TrueDiv", "Dot", "XDot")
 
 
 def _refuse_size(fit: Fit, chosen: Chosen) -> None:

@@ -93,7 +93,8 @@ class Grid:
         coords, inside = {}, np.zeros(len(flat), int)
         for i, along in enumerate(np.unravel_index(flat, self.shape)):
             dim, axis = self.axes[i]
-            kept, at = np.arange(self.shape[i]), along
+            kept: Any = np.arange(self.shape[i])
+            at: Any = along
             if axis.labels.is_unique:
                 kept, at = np.unique(along, return_inverse=True)
             coords[f"{dim}_{i}" if dim in coords else dim] = axis.labels[kept]

@@ -74,7 +74,7 @@ def _fits_better(fit: Fit, values: dict[Variable, Floats]) -> bool:
     return bool(np.median(total(moved, terms)) >= np.median(total(fit, terms, rows)))
 
 
-def intercept_shifts(model: Any) -> dict[Variable, Variable]:
+def intercept_shifts(model: Any) -> dict[Any, Variable]:
     """For each centred intercept, what Bambi took off it before storing it."""
     inner, shifts = inner_model(model), {}
     for part in model.backend.distributional_components.values():
