@@ -18,20 +18,6 @@ from pymc_sensitivity.model.operations import unwrap, value_inputs
 Rule = Callable[[Apply], Sequence[Variable] | None]
 
 
-def op_name(variable: Variable) -> str:
-    """The class name of the operation that made a variable; for Elemwise, of its scalar part."""
-    if variable.owner is None:
-        return ""
-    op = variable.owner.op
-    return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
-
-
-def core_name(variable: Variable) -> str:
-    """The class name of the operation that made a variable, seen through any batching."""
-    core = getattr(variable.owner and variable.owner.op, "core_op", None)
-    return op_name(variable) if core is None else type(core).__name__
-
-
 def scalar_constant(x: Variable) -> float | None:
     """The number that a variable plainly holds throughout, if it does."""
     x = unwrap(x)

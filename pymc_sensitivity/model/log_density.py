@@ -8,10 +8,20 @@ from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.exceptions import NotScalarConstantError
 
 from pymc_sensitivity.model.compat import dispatch_logprob
 from pymc_sensitivity.model.graph import as_plain, is_random, lower_dims, rebuild, stand_ins
 from pymc_sensitivity.model.stabilize import stabilize
+
+#: How a density fails when it relies on PyMC's rewriting, to fold its constants say.
+_NEEDS_REWRITING = (
+    AttributeError,
+    NotImplementedError,
+    NotScalarConstantError,
+    TypeError,
+    ValueError,
+)
 
 
 def observed_values(model: pm.Model) -> dict[Variable, Variable]:
@@ -61,8 +71,7 @@ def _direct_term(rv: Variable, values: dict[Variable, Variable]) -> Variable | N
         return None
     try:
         term = dispatch_logprob(node.op, (values[rv],), *rebuild(node.inputs, values))
-    except (NotImplementedError, TypeError, ValueError):
-        # Some densities rely on that rewriting. A real fault is raised again by the general route.
+    except _NEEDS_REWRITING:  # A real fault is raised again by the general route.
         return None
     is_clean = isinstance(term, Variable) and not any(map(is_random, ancestors([term])))
     return term if is_clean else None
