@@ -10,12 +10,13 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREA
 
 import pymc as pm
 
-from tests.benchmarks import accuracy, refits, speed
+from tests.benchmarks import accuracy, batching, refits, speed
 
 PARTS = {
     "accuracy": accuracy.run,
     "peer": speed.peer,
     "first-call": speed.first_call,
+    "batching": batching.run,
     "growth": speed.growth,
     "attach": speed.attaching,
     "calls": speed.calls,

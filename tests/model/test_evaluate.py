@@ -5,21 +5,43 @@ import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions.dist_math import SplineWrapper
 from pytensor.compile.mode import Mode
-from pytensor.ifelse import ifelse
+from pytensor.graph.op import Op
+from pytensor.link.vm import VMLinker
+from pytensor.scan.utils import until
 from pytensor.tensor.signal import convolve1d
 from scipy import sparse, special
+from scipy.interpolate import InterpolatedUnivariateSpline
 
 from pymc_sensitivity import SensitivityError
 from pymc_sensitivity.model import evaluate
+from pymc_sensitivity.model.compat import IfElse
 from pymc_sensitivity.model.evaluate import compile_over_draws, constant_value
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
+LAZY = Mode(VMLinker(use_cloop=False, c_thunks=False), None)
 V, M, K = pt.vector("v"), pt.matrix("m"), pt.lvector("k")
 FIXED = np.arange(12.0).reshape(4, 3) % 5
 SQUARE = M @ M.T + pt.eye(3)
 REPEATS = np.array([2, 0, 2, -1])
+SPLINE = SplineWrapper(InterpolatedUnivariateSpline([-9, 0, 9], [0, 1, 0], k=1))
+
+
+def ifelse(condition, if_true, if_false):
+    return IfElse(n_outs=1)(condition, if_true, if_false)
+
+
+def scan(*args, **options):
+    return pytensor.scan(*args, **options, return_updates=False, mode=LAZY)
+
+
+def doubling(x):
+    return 2 * x, until(x > 4)
+
+
+PATH = scan(lambda x, a, b: x + pt.tanh(a * b), [V], [{"initial": M[0, :2], "taps": [-2, -1]}])
 
 EXPRESSIONS = {
     "arithmetic": V**2 / 3 + pt.clip(V, -0.5, 0.5) * V * 2 - pt.log(np.int8(100)),
@@ -45,6 +67,17 @@ EXPRESSIONS = {
     "convolve": convolve1d(V, M.ravel(), mode="valid") + convolve1d(V, V, mode="full").sum(),
     "ragged": M[M > 0].sum() + pt.arange(K[0]).size,
     "branch": ifelse(V[0] > 0, V, 2 * V),
+    "guarded index": ifelse(K[0] < 2, V[K[0] + 1], V[0]),
+    "branches of two sizes": ifelse(V[0] > 0, V[:1].repeat(K[0] + 1), V.repeat(K[1] + 1)).sum(),
+    "split": pt.split(M, [1, 2], n_splits=2, axis=1)[1],
+    "split by draw": pt.split(V, pt.stack([K[0], 3 - K[0]]), n_splits=2)[1].sum(),
+    "sizes by draw": V[: K[0] + 1].sum() + pt.alloc(V[0], K[1]).sum() + pt.eye(K[2] + 1).sum(),
+    "scan": PATH,
+    "gradient of a scan": pt.grad(PATH.sum(), V) + pt.grad(PATH[-1], M)[0],
+    "scan length by draw": scan(lambda x: x * V, outputs_info=[V], n_steps=K[0] + 1).sum(0),
+    "while": scan(doubling, outputs_info=[V[0] ** 2], n_steps=9).sum(),
+    "stacked factors": pt.linalg.cholesky(pt.stack([SQUARE, 2 * SQUARE])),
+    "spline": SPLINE(V),
     "fixed": pt.zeros_like(M) + M.shape[0],
 }
 
@@ -58,7 +91,7 @@ def draws(n, seed=0):
 def test_agrees_with_pytensor_draw_by_draw(name, monkeypatch):
     monkeypatch.setattr(evaluate, "CACHE", 1)
     expr, args = EXPRESSIONS[name], draws(13)
-    one = pytensor.function([V, M, K], expr, mode=Mode("py", None), on_unused_input="ignore")
+    one = pytensor.function([V, M, K], expr, mode=LAZY, on_unused_input="ignore")
     [many] = compile_over_draws([V, M, K], [expr])(*args)
     with pytensor.config.change_flags(mode="FAST_COMPILE"):  # For inner graphs.
         expected = [one(*draw) for draw in zip(*args, strict=True)]
@@ -91,6 +124,62 @@ def test_an_invalid_draw_spoils_only_itself():
         assert np.isfinite(result).tolist() == [True, False, True]
 
 
+def test_a_draw_that_raises_spoils_only_what_needs_it(monkeypatch):
+    monkeypatch.setattr(evaluate, "CACHE", 1)
+    scale = np.r_[np.zeros(5), 1:8]  # The whole of the first chunk is singular.
+    index = np.where(scale == 3, 7, 0)[:, None]
+    outputs = [pt.linalg.inv(M)[0, 0], M[K[0], 0], M.sum()]
+    results = compile_over_draws([M, K], outputs)(scale[:, None, None] * np.eye(2), index)
+    expected = [1 / np.where(scale, scale, np.nan), np.where(scale == 3, np.nan, scale), 2 * scale]
+    np.testing.assert_allclose(results, expected)
+
+
+class Cholesky(Op):
+    """A user's operation, which has the name of one of PyTensor's and returns its work array."""
+
+    itypes, otypes, work = [pt.dvector], [pt.dvector], np.zeros(3)
+
+    def perform(self, node, inputs, outputs):
+        if inputs[0][0] > 9:
+            raise RuntimeError("Out of range.")
+        self.work[:] = inputs[0] + 1
+        outputs[0][0] = self.work
+
+
+def test_a_users_operation_is_run_as_written():
+    x, own = draws(5)[0], Cholesky()
+    [result] = compile_over_draws([V], [own(V) * own(2 * V) + own(pt.ones(3))])(x)
+    np.testing.assert_allclose(result, (x + 1) * (2 * x + 1) + 2)
+
+
+def test_a_fault_is_raised_unless_its_branch_is_not_taken():
+    x = np.array([[1.0, 2, 3], [10, 2, 3]])
+    [result] = compile_over_draws([V], [ifelse(V[0] > 9, V, Cholesky()(V))])(x)
+    assert result.tolist() == [[2, 3, 4], [10, 2, 3]]
+    with pytest.raises(RuntimeError, match="Out of range"):
+        compile_over_draws([V], [Cholesky()(V)])(x)
+
+
+def test_a_result_whose_shape_differs_between_draws_is_refused():
+    with pytest.raises(SensitivityError, match="differs from draw to draw"):
+        compile_over_draws([V], [V[V > 0]])([[1.0, 1.0], [1.0, -1.0]])
+
+
+def test_one_draw_of_an_input_serves_for_all():
+    v, m, k = draws(13)
+    function = compile_over_draws([V, M, K], [(M @ V)[K] + pt.concatenate([V, M[0]])[2:5], V])
+    repeated = function(v[[0] * 13], m, k[[0] * 13])
+    np.testing.assert_allclose(function(v[:1], m, k[:1]), repeated, strict=True)
+
+
+def test_single_precision_graphs_are_computed_in_double():
+    x = pt.fvector()
+    [result] = compile_over_draws([x], [pt.stack([(x + np.float32(1)).sum(), x.max()])])(
+        [[1e-12, 0]]
+    )
+    assert result.tolist() == [[(1e-12 + 1) + 1, 1e-12]]
+
+
 def test_the_branch_not_taken_does_not_spoil_a_gradient():
     slope = pt.grad(pt.switch(V > 0, pt.sqrt(V), V).sum(), V)
     [result] = compile_over_draws([V], [slope])(np.array([[4.0, -1.0]]))
@@ -100,6 +189,7 @@ def test_the_branch_not_taken_does_not_spoil_a_gradient():
 def test_shared_variables_are_read_at_each_call_and_functions_pickle():
     factor = pytensor.shared(2.0)
     function = compile_over_draws([V], [factor * V])
+    assert function(np.ones((1, 1)))[0].tolist() == [[2]]
     factor.set_value(3.0)
     for each in (function, cloudpickle.loads(cloudpickle.dumps(function))):
         assert each(np.ones((2, 1)))[0].tolist() == [[3], [3]]

@@ -33,15 +33,6 @@ def blockwise(node: Apply, compiler: Compiler) -> Step:
     return step
 
 
-def stacked_products(flattened: Step) -> Step:
-    """A batched matrix product, which need not be flattened unless one side is a single matrix."""
-
-    def step(a: Any, b: Any) -> Sequence[Any]:
-        return flattened(a, b) if 1 in (prod(a.shape[:-2]), prod(b.shape[:-2])) else [a @ b]
-
-    return step
-
-
 def scan(node: Apply, batched: Sequence[bool], compiler: Compiler) -> Step:
     """Step through time once, with all draws together."""
     info, graph = node.op.info, inner_graph(node.op)

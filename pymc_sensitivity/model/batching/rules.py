@@ -14,8 +14,7 @@ from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph.basic import Apply
 from pytensor.sparse.math import Dot as SparseDot
 from pytensor.sparse.math import StructuredDot
-from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
-from pytensor.tensor.math import Dot
+from pytensor.tensor.basic import Join, MakeVector, Split
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, indices_from_subtensor
 from scipy import linalg, sparse
@@ -32,10 +31,6 @@ from pymc_sensitivity.model.batching.arrays import (
 from pymc_sensitivity.model.operations import INDEXING, SCATTERS
 
 Rule = Callable[..., Any]
-
-
-def _alloc(node: Apply, x: Any, *shape: Any) -> Any:
-    return np.broadcast_to(pad(x, len(shape) + 1), (len(x), *map(common, shape)))
 
 
 def _make_vector(node: Apply, *items: Any) -> Any:
@@ -116,15 +111,6 @@ def _scatter(node: Apply, x: Any, y: Any, *indices: Any) -> Any:
     return out.reshape(n, *x.shape[1:])
 
 
-def _dot(node: Apply, a: Any, b: Any) -> Any:
-    # With one side fixed, all draws fit in a single matrix product.
-    if len(b) == 1:
-        return (a.reshape(-1, a.shape[2]) @ b[0]).reshape(len(a), a.shape[1], b.shape[2])
-    if len(a) == 1:
-        return _dot(node, b.mT, a.mT).mT
-    return a @ b
-
-
 def _convolve(node: Apply, a: Any, b: Any, full: Any) -> Any:
     signal, taps = (a, b) if a.shape[1] >= b.shape[1] else (b, a)
     length, width = signal.shape[1], taps.shape[1]
@@ -184,11 +170,9 @@ def _solve(node: Apply, a: Any, b: Any) -> Any:
 RULES: dict[type, Rule] = {
     **dict.fromkeys(INDEXING, _gather),
     **dict.fromkeys(SCATTERS, _scatter),
-    Alloc: _alloc,
     Join: _join,
     MakeVector: _make_vector,
     Split: _split,
-    Dot: _dot,
     SparseDot: _sparse_dot,
     StructuredDot: _sparse_dot,
     Convolve1d: _convolve,

@@ -170,10 +170,9 @@ class Vectorizer:
     def _blockwise(self, node: Apply, inputs: list[Any]) -> Sequence[Variable]:
         if not node.op.batch_ndim(node):
             return self._node(core_node(node), inputs, None)
-        step = loops.blockwise(node, self.compiler)
         if isinstance(node.op.core_op, Dot):
-            step = loops.stacked_products(step)
-        return self._over_draws(node, step, inputs)
+            return self._over_draws(node, lambda a, b: [a @ b], inputs)
+        return self._over_draws(node, loops.blockwise(node, self.compiler), inputs)
 
     def _shape(self, old: Variable, new: Variable) -> Variable:
         """The shape of one draw, which all the draws of a batch share."""
