@@ -39,7 +39,7 @@ else:
 try:
     from pytensor.conditional.op import IfElse
 except ModuleNotFoundError:  # Before PyTensor 3.4.
-    from pytensor.ifelse import IfElse
+    from pytensor.ifelse import IfElse  # type: ignore[no-redef]
 
 # PyTensor 3 merged the operations for one vector of indices into the general ones.
 AdvancedSubtensor1: Any = getattr(subtensor, "AdvancedSubtensor1", subtensor.AdvancedSubtensor)

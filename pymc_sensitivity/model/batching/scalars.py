@@ -39,7 +39,7 @@ def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 #: For operations that name no NumPy function, or none for all their uses. PyTensor calls Python
 #: for each element of those.
-_FUNCTIONS: dict[type, Function] = {
+_FUNCTIONS: dict[type, Any] = {
     ps.Add: lambda *terms: reduce(np.add, terms),
     ps.Mul: lambda *factors: reduce(np.multiply, factors),
     ps.Cast: lambda x: x,
@@ -70,14 +70,15 @@ def elementwise(op: Any, node: Apply) -> Step:
 
 
 def _function(op: Any, node: Apply) -> Function:
-    if type(op) in _FUNCTIONS:
-        return _FUNCTIONS[type(op)]
+    function: Function | None = _FUNCTIONS.get(type(op))
+    if function is not None:
+        return function
     path, n_inputs, _ = getattr(op, "nfunc_spec", None) or ("", None, None)
     if n_inputs != len(node.inputs):
         return np.frompyfunc(op.impl, len(node.inputs), len(node.outputs))
     module, _, name = path.rpartition(".")
-    function: Function = getattr(import_module(module or "numpy"), name)
-    return function
+    named: Function = getattr(import_module(module or "numpy"), name)
+    return named
 
 
 def _series(op: Any) -> Function:

@@ -149,7 +149,7 @@ class Vectorizer:
         op = node.op
         if isinstance(op, CAReduce) and node.outputs[0].type.dtype == "float32":
             double = op.clone(dtype="float64", acc_dtype="float64") if op.dtype else op
-            node = double.make_node(node.inputs[0].astype("float64"))
+            node = double.make_node(pt.as_tensor(node.inputs[0]).astype("float64"))
         rule = RULES.get(type(op))
         if self.batched.isdisjoint(inputs):
             if rule and is_array(node.outputs[0]) and node.outputs[0].type.dtype == "float32":
