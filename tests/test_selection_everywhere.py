@@ -1,6 +1,7 @@
 """A selection means the same in every call that takes it."""
 
 import html
+import re
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -143,10 +144,13 @@ def predictions(**selection):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("selection", list(SELECTIONS)[:8])
+@pytest.mark.parametrize("selection", [name for name, own in SELECTIONS.items() if not own[1]])
 def test_predictions(selection):
     names, _, coords, expected = SELECTIONS[selection]
-    chosen = {"var_names": f"{names}_seen", "coords": coords}
+    chosen = {
+        "var_names": [re.sub(r"^~?[abc]", r"\g<0>_seen", n) for n in np.atleast_1d(names)],
+        "coords": coords,
+    }
     expected = [label.replace("[", "_seen[") for label in expected]
     assert elements(predictions(**chosen), "observation") == expected
     assert elements(pms.summary(whole(predictions), top=None, **chosen), "observation") == expected

@@ -1,6 +1,5 @@
 """How far a change of prior reaches through the levels of a hierarchy."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
-from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
@@ -71,7 +70,11 @@ def compare_levels(
     fit = bind(idata, model)
     refuse_few_draws(fit.n_rows)
     engine, read = Engine(fit), read_alternatives(fit, alternative)
-    chosen = _select(fit, var_names, filter_vars, coords)
+    stages = informed_by_data(fit.model).intersection(fit.model.free_RVs)
+    spared = {str(stage.name) for stage in stages.union(non_centred_stages(fit))}
+    chosen = select_quantities(
+        fit, var_names=var_names, filter_vars=filter_vars, coords=coords, spared=spared
+    )
     answers = [engine.answer(one) for one in read]
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
@@ -86,6 +89,7 @@ def compare_levels(
         {"alternative": [one.name for one in read], "quantity": [e.label for e in chosen.elements]},
         main="total_variation",
         posterior=fit.posterior,
+        elements={element.label: element.index for element in chosen.elements},
     ).sortby("level")
     table = WordyTable(result.to_dataframe(_PAIR)).astype({"level": "Int64"})
     about = [_about(answer) for answer in answers]
@@ -95,22 +99,6 @@ def compare_levels(
     for name in about[0]:
         table.attrs[name] = about[0][name] if len(about) == 1 else [own[name] for own in about]
     return table
-
-
-def _select(fit: Fit, var_names: Names, filter_vars: FilterVars, coords: Coords) -> Quantities:
-    """Choose as elsewhere, except that no stage of the hierarchy is left out for its size."""
-    chosen = select_quantities(fit, var_names=var_names, filter_vars=filter_vars, coords=coords)
-    stages = informed_by_data(fit.model).intersection(fit.model.free_RVs)
-    large = {str(v.name) for v in stages.union(non_centred_stages(fit))}.intersection(
-        chosen.left_out
-    )
-    if not large:
-        return chosen
-    wanted = large.union(element.variable for element in chosen.elements)
-    names = [name for name in dict.fromkeys([*fit.model.named_vars, *wanted]) if name in wanted]
-    whole = select_quantities(fit, var_names=names, coords=coords)
-    left_out = {name: why for name, why in chosen.left_out.items() if name not in large}
-    return replace(whole, left_out=left_out)
 
 
 def _about(answer: Answer) -> dict[str, Any]:

@@ -12,11 +12,9 @@ from pymc_sensitivity.influence.lines import element_line
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.thresholds import STRAY_ERRORS, STRAY_SDS
 
 FEWEST_MOVED, _MOST_MOVED = 256, 2048
-#: The density and the draws disagree when a moment of the normal score differs by this many
-#: posterior sds, and by this many Monte Carlo errors. Both are conventions.
-_MISMATCH_SDS, _MISMATCH_ERRORS = 0.15, 6
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def lines_through(
         return integrands.columns(pairs.quantities.at(moved))[:, kept]
 
     columns = integrands.columns(pairs.quantities.values)[:, kept]
-    whole = element_line(pairs.density.coordinates, prior.block, prior.element, columns, columns_at)
+    whole = element_line(pairs.density.posterior, prior.block, prior.element, columns, columns_at)
     if whole is None:
         return None
 
@@ -85,6 +83,6 @@ def strays(posterior: Floats, partition: Partition, scores: Floats, rows: list[I
             for own in (scores, partition.scores)
         )
         gaps = posterior @ spread - [drawn[own].mean() for own in rows]
-        if abs(gaps.mean()) > max(_MISMATCH_SDS, _MISMATCH_ERRORS * gaps.std() / len(gaps) ** 0.5):
+        if abs(gaps.mean()) > max(STRAY_SDS, STRAY_ERRORS * gaps.std() / len(gaps) ** 0.5):
             return True
     return False

@@ -14,8 +14,7 @@ from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
-from pymc_sensitivity.model.quantities import MOST_PAIRS as DEFAULT_ROOM
-from pymc_sensitivity.model.quantities import Quantities, select_quantities
+from pymc_sensitivity.model.quantities import DEFAULT_ROOM, Quantities, select_quantities
 from pymc_sensitivity.results.selection import Coords, Names
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.convergence import mixing_doubt

@@ -11,17 +11,19 @@ import numpy as np
 from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.half_samples import sampling_error
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR, UNTRUSTED_SHARE
+from pymc_sensitivity.stats.thresholds import (
+    LEAST_BAYES_FACTOR,
+    NEGLIGIBLE_SDS,
+    NEGLIGIBLE_SHARE,
+    SETTLED_RISE,
+    SIGNIFICANT_ERRORS,
+    TREND_ERRORS,
+    UNTRUSTED_ERRORS,
+    UNTRUSTED_SHARE,
+)
 
 # All of these are conventions, held to exact bounds by the study in tests/bounds/cases.py.
 
-#: Monte Carlo errors that make a difference real: the usual two, three for a trend, which is looked
-#: for many times, and fewer for an untrusted cell that seems best, to err towards doubt.
-SIGNIFICANT_ERRORS, _TREND_ERRORS, _UNTRUSTED_ERRORS = 2, 3, 1.5
-#: A change of a bound by less than this share of it, or than this many posterior sds, is no change.
-_SHARE, _NEGLIGIBLE = 0.02, 0.01
-#: A conditional mean has settled if it rises by less than this many posterior sds.
-_SETTLED_RISE = 0.05
 #: The last stretch is this many posterior sds long, or this share of the way from the centre.
 _STRETCH_SDS, _STRETCH_SHARE = 0.5, 0.15
 #: The support as good as ends within this share of the posterior's interquartile range of a bound,
@@ -46,7 +48,7 @@ class _TrustedEdge(NamedTuple):
 
     def rises(self, curve: Floats, tolerance: float) -> bool:
         rise, error = self.rise(curve)
-        return rise > tolerance + _TREND_ERRORS * error
+        return rise > tolerance + TREND_ERRORS * error
 
 
 def _trusted_edges(binned: BinnedPosterior) -> Iterator[_TrustedEdge]:
@@ -77,9 +79,9 @@ def mixture_is_open(binned: BinnedPosterior, shifts: Floats, best: int, odds: Fl
     `odds` are each contaminant's posterior odds against the prior.
     """
     top = max(float(shifts[0, best]), 0)
-    tolerance = max(_SHARE * top, _NEGLIGIBLE)
+    tolerance = max(NEGLIGIBLE_SHARE * top, NEGLIGIBLE_SDS)
     unknown = shifts[:, ~binned.trusted]
-    if np.any(unknown[0] - _UNTRUSTED_ERRORS * sampling_error(unknown) > top + tolerance):
+    if np.any(unknown[0] - UNTRUSTED_ERRORS * sampling_error(unknown) > top + tolerance):
         return True
     for edge in _trusted_edges(binned):
         rise, error = edge.rise(shifts)
@@ -91,7 +93,7 @@ def mixture_is_open(binned: BinnedPosterior, shifts: Floats, best: int, odds: Fl
             return True
         short = shifts[:, best] - shifts[:, edge.outer]
         beaten = short[0] > SIGNIFICANT_ERRORS * sampling_error(short)
-        settled = edge.at_end and not edge.rises(binned.conditional, _SETTLED_RISE)
+        settled = edge.at_end and not edge.rises(binned.conditional, SETTLED_RISE)
         # Where the data fast run out, a contaminant further on has no weight.
         outer, inner = binned.ratio[0, [edge.outer, edge.inner]]
         spent = outer < _FADED * inner and odds[edge.outer] < 1
@@ -140,6 +142,6 @@ def level_is_out_of_reach(
         ruled_out = (
             binned.ratio[0, edge.outer] < LEAST_BAYES_FACTOR and edge.rise(binned.ratio)[0] < 0
         )
-        if rise > _SHARE * room + _TREND_ERRORS * error or not (edge.at_end or ruled_out):
+        if rise > NEGLIGIBLE_SHARE * room + TREND_ERRORS * error or not (edge.at_end or ruled_out):
             return False, False
     return True, all(edge.at_end for edge in edges)

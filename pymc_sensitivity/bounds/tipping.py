@@ -29,7 +29,7 @@ from pymc_sensitivity.bounds.result import (
 )
 from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.bounds.statements import subject, support
-from pymc_sensitivity.bounds.tail_checks import SIGNIFICANT_ERRORS, level_is_out_of_reach
+from pymc_sensitivity.bounds.tail_checks import level_is_out_of_reach
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
@@ -40,6 +40,7 @@ from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
 
 Change = Literal["chi-square", "contamination", "unimodal"]
 

@@ -158,7 +158,7 @@ def estimate(
     may_evaluate = evaluates_density(fit, method) and bool(plans)
     if method == "auto" and may_evaluate:
         controls, doubts = density.control_variates()
-        scored = {} if controls is None else density.coordinates.scored
+        scored = {} if controls is None else density.posterior.scored
         setting = replace(setting, controls=controls, scored=scored, doubts=doubts)
     rows = PriorRows.blank(setting, sum(len(plan.labels) for plan in plans))
     n_elements = sum(len(plan.elements) for plan in plans)

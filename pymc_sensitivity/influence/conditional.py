@@ -23,7 +23,7 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.posterior import Coordinates
+from pymc_sensitivity.model.posterior import Posterior
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 
@@ -68,7 +68,7 @@ class Conditioner:
         if (pooled or not few) and self._afford(minor=not pooled):
             at = np.arange(len(plan.elements)) if pooled else singles
             if lines := family_lines(
-                self._coordinates, plan.block, plan.elements[at], *self._columns
+                self._posterior, plan.block, plan.elements[at], *self._columns
             ):
                 self._fill(plan, rows, lines, at, singles[:0] if few else singles, pooled)
                 singles = singles if few else singles[:0]
@@ -77,7 +77,7 @@ class Conditioner:
             urgent = rows.estimates.in_tail[plan.first_element + single].any()
             if self._afford(minor=plan.single_random_effects or not urgent):
                 element = plan.elements[single].item()
-                if lines := element_line(self._coordinates, plan.block, element, *self._columns):
+                if lines := element_line(self._posterior, plan.block, element, *self._columns):
                     self._fill(plan, rows, lines, single, single, pooled=False)
 
     def _wanted(self, plan: Plan, rows: PriorRows) -> Bools:
@@ -141,11 +141,9 @@ class Conditioner:
         return not self.everywhere and self.density.size[0] * self.setting.fit.n_rows > _MOST_COPIED
 
     @cached_property
-    def _coordinates(self) -> Coordinates:
+    def _posterior(self) -> Posterior:
         density = self.density
-        return (
-            density.thinned(np.concatenate(self._draws)) if self._thinned else density.coordinates
-        )
+        return density.thinned(np.concatenate(self._draws)) if self._thinned else density.posterior
 
     @property
     def _columns(self) -> tuple[Floats, ColumnsAt]:

@@ -14,21 +14,16 @@ from pymc_sensitivity.influence.estimators.control_variates import (
 )
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.posterior import Coordinates, density_size
+from pymc_sensitivity.model.posterior import Posterior, density_size
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.stats.arrays import Ints
 from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.thresholds import AGREEMENT_ERRORS, MISMATCH_ERRORS, MISMATCH_SDS
 
 #: Control variates are used up to these numbers of parameters, of parameters and observations
 #: together, and of pairs of prior and quantity. Past them they cost more than they gain.
 CONTROLLED_PARAMETERS, CONTROLLED_TERMS, CONTROLLED_PAIRS = 48, 1000, 1500
-#: Control variates need every Stein term's mean within so many errors of zero. Convention: wide,
-#: since it is the worst of hundreds of terms, whose errors come from as few as eight batches.
-AGREEMENT_ERRORS = 5.5
-#: The draws are of another model when a term's mean is past so many errors, and so many of its
-#: sds. Conventions: the second spares long runs with a bias too small to matter.
-MISMATCH_ERRORS, MISMATCH_SDS = 8, 0.15
 MISMATCH = (
     "the draws do not follow the model's density (another model, an approximation or a biased "
     "sampler)"
@@ -53,12 +48,12 @@ class Density:
         return density_size(self.setting.fit)
 
     @cached_property
-    def coordinates(self) -> Coordinates:
-        return Coordinates(self.setting.fit, self._blocks)
+    def posterior(self) -> Posterior:
+        return Posterior(self.setting.fit, self._blocks)
 
-    def thinned(self, rows: Ints) -> Coordinates:
-        """Coordinates of only some draws, which is all of a large trace that needs to be copied."""
-        return Coordinates(self.setting.fit.with_values({}, rows), self._blocks)
+    def thinned(self, rows: Ints) -> Posterior:
+        """The density at only some draws, which is all of a large trace that needs to be copied."""
+        return Posterior(self.setting.fit.with_values({}, rows), self._blocks)
 
     @cached_property
     def _blocks(self) -> list[PriorBlock]:
@@ -91,7 +86,7 @@ class Density:
         return GradientFindings()
 
     def _stein_terms(self) -> SteinTerms | None:
-        draws = self.coordinates.draws
+        draws = self.posterior.draws
         if not draws.size or not np.all(draws.std(axis=0) > 0):
             return None
         # Walk between draws and a little past them, where any wall or jump in the density would be.
@@ -99,9 +94,9 @@ class Density:
         along = np.linspace(-0.25, 1.25, 48)[:, None]
         paths = draws[ends[:-1], None] + along * np.diff(draws[ends], axis=0)[:, None]
         points, rows = paths.reshape(-1, draws.shape[1]), np.repeat(ends[:-1], len(along))
-        log_density, gradient = self.coordinates.gradient(points, rows)
+        log_density, gradient = self.posterior.gradient(points, rows)
         slope = (gradient.reshape(paths.shape) * (paths[:, 1:2] - paths[:, :1])).sum(axis=2)
         if not is_smooth(log_density.reshape(slope.shape), slope):
             return None
-        _, gradient = self.coordinates.gradient(draws, np.arange(len(draws)))
+        _, gradient = self.posterior.gradient(draws, np.arange(len(draws)))
         return SteinTerms.of(draws, gradient) if np.isfinite(gradient).all() else None

@@ -199,6 +199,3 @@ def _has_atom_at_an_end(values: Floats) -> bool:
     """Whether an extreme value recurs in both halves of the draws, as a censored one does."""
     first, second = np.array_split(values, 2)
     return any(np.any(end(first, axis=0) == end(second, axis=0)) for end in (np.min, np.max))
-
-
-Coordinates = Posterior

@@ -1,7 +1,7 @@
 """The quantities of interest: variables of the trace or model, and what the user derives."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress
@@ -36,7 +36,7 @@ DEFAULT_EFFECTS = 50
 #: By default, other variables with more elements than this are left out.
 DEFAULT_ELEMENTS = 200
 #: By default, the largest variables are left out until there are no more pairs than this.
-MOST_PAIRS = 100_000
+DEFAULT_ROOM = 100_000
 #: The most values (draws times quantities) that a selection may hold: 4 GB.
 MOST_VALUES = 500_000_000
 
@@ -118,11 +118,13 @@ def select_quantities(
     coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
     n_priors: int = 1,
+    spared: Collection[str] = (),
 ) -> Quantities:
     """Choose quantities as ArviZ chooses variables, and add the user's own.
 
     With `quantities` and no `var_names`, only those are given. When nothing is asked for by name,
-    large variables are left out, so that `n_priors` rows of results stay of a useful size.
+    large variables are left out, unless they are `spared`, so that `n_priors` rows of results stay
+    of a useful size.
     """
     extra = _derived(fit, quantities)
     held, absent = _variables(fit)
@@ -139,8 +141,8 @@ def select_quantities(
     own = [(source, source.grid.within(coords, "coords")) for source in extra]
     left_out: dict[str, str] = {}
     if by_default:
-        room = MOST_PAIRS // max(n_priors, 1) - sum(len(flat) for _, flat in own)
-        chosen, left_out = _defaults(fit, chosen, room)
+        room = DEFAULT_ROOM // max(n_priors, 1) - sum(len(flat) for _, flat in own)
+        chosen, left_out = _defaults(fit, chosen, room, spared)
         chosen = [(source, _varying(fit, source, flat, left_out)) for source, flat in chosen]
     chosen = [(source, flat) for source, flat in chosen + own if len(flat)]
     _refuse_size(fit, chosen)
@@ -201,7 +203,9 @@ def _variables(fit: Fit) -> tuple[list[str], list[str]]:
     return held, [name for name in in_model if name not in held]
 
 
-def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, str]]:
+def _defaults(
+    fit: Fit, chosen: Chosen, room: int, spared: Collection[str]
+) -> tuple[Chosen, dict[str, str]]:
     model, left_out = fit.model, {}
     copies = {value.name for rv, value in model.rvs_to_values.items() if value.name != rv.name}
     imputed = _imputed(model)
@@ -216,7 +220,9 @@ def _defaults(fit: Fit, chosen: Chosen, room: int) -> tuple[Chosen, dict[str, st
             left_out[name] = "an unconstrained copy of another variable"
         elif name in imputed:
             left_out[name] = "imputed data"
-        elif size > (DEFAULT_ELEMENTS if free and name not in effects else DEFAULT_EFFECTS):
+        elif name not in spared and size > (
+            DEFAULT_ELEMENTS if free and name not in effects else DEFAULT_EFFECTS
+        ):
             left_out[name] = f"{size:,} elements"
     kept = sorted(
         (pair for pair in chosen if pair[0].name not in left_out), key=lambda p: len(p[1])

@@ -10,9 +10,10 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import DOUBTED, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import shortened
 from pymc_sensitivity.plots.ranking import check_count
+from pymc_sensitivity.results.analyses import levels_dataset
 from pymc_sensitivity.results.migrate import read_as
 from pymc_sensitivity.results.schema import Kind
-from pymc_sensitivity.results.selection import FilterVars, Names, match_names
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 
 _COLUMNS = ("variable", "level", "total_variation", "total_variation_mcse", "perturbed", "reliable")
 # Beyond this many elements in a row, error bars would hide the points.
@@ -24,6 +25,7 @@ def plot_levels(
     *,
     var_names: Names = None,
     filter_vars: FilterVars = None,
+    coords: Coords = None,
     top: int | None = 30,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
@@ -38,7 +40,7 @@ def plot_levels(
     ----------
     table : pandas.DataFrame
         From `compare_levels`.
-    var_names, filter_vars : optional
+    var_names, filter_vars, coords : optional
         Select variables, as in ArviZ.
     top : int or None
         The most variables to draw; those that change most are kept. None draws all.
@@ -57,8 +59,18 @@ def plot_levels(
     if not isinstance(table, pd.DataFrame) or table.empty:
         raise SensitivityError("plot_levels takes the table that compare_levels returns.")
     check_count("top", top)
-    names = match_names(var_names, list(table["variable"].unique()), filter_vars)
-    largest = table.groupby("variable")["total_variation"].max()[names]
+    chosen = select(
+        levels_dataset(table), var_names=var_names, filter_vars=filter_vars, coords=coords
+    )
+    table = table[table.index.isin(chosen["quantity"].values, level="quantity")]
+    alternative = table.attrs.get("alternative")
+    if "alternative" in table.index.names:
+        own = table.index.get_level_values("alternative")
+        table, alternative = (
+            table.assign(variable=table["variable"] + ": " + own),
+            "each alternative",
+        )
+    largest = table.groupby("variable")["total_variation"].max()
     shown = table[table["variable"].isin(largest.sort_values(ascending=False).index[:top])]
     rows = list(shown.sort_values("level", kind="stable").groupby("variable", sort=False))
 
@@ -87,10 +99,9 @@ def plot_levels(
     panel.limits("x", -0.02 * right, right)
     panel.limits("y", -0.5, len(rows) - 0.49)
     panel.label(x="total variation distance")
-    alternative = table.attrs.get("alternative")
     parts = [f"Nominal posterior against {alternative}"] if alternative else []
-    if len(rows) < len(names):
-        parts.append(f"showing {len(rows)} of {len(names):,} variables")
+    if len(rows) < len(largest):
+        parts.append(f"showing {len(rows)} of {len(largest):,} variables")
     return canvas.finish("; ".join(parts))
 
 

@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Mapping
-from math import prod
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_sensitivity.alternatives.alternative import Alternative, read_alternatives
 from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
-from pymc_sensitivity.model.quantities import select_elements
+from pymc_sensitivity.model.quantities import known_dims
 from pymc_sensitivity.predictive.densities import CURVES, DensityGrids, Table, joined
 from pymc_sensitivity.predictive.influence import predictive_influence
 from pymc_sensitivity.predictive.new_data import data_replacements
@@ -24,12 +24,14 @@ from pymc_sensitivity.predictive.rivals import (
     sampling_quality,
 )
 from pymc_sensitivity.progress import progress
+from pymc_sensitivity.results.elements import Grid
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import (
     Coords,
     Element,
     FilterVars,
     Names,
+    Selector,
     as_list,
     elements_of,
     match_names,
@@ -118,8 +120,9 @@ def compute_predictive_sensitivity(
         raise SensitivityError('coords maps dimensions to labels, as in {"site": ["a", "b"]}.')
     fit, rng, data = bind(idata, model), np.random.default_rng(random_seed), data or {}
     refuse_few_draws(fit.n_rows)
-    outcomes, skipped = _outcomes(fit, var_names, filter_vars, data, rng)
-    chosen = [_positions(outcome, None if data else coords) for outcome in outcomes]
+    selector = _selector(fit, var_names, filter_vars, None if data else coords)
+    outcomes, skipped = _outcomes(fit, selector.variables, data, rng)
+    chosen = [_positions(outcome, selector, coords, bool(data)) for outcome in outcomes]
     total = sum(map(len, chosen))
     points = _checked_points(points, total)
     _refuse_size(total, 1, points * curves)
@@ -192,14 +195,7 @@ def _batches(
     return batches, own_batches, doubts
 
 
-def _outcomes(
-    fit: Fit,
-    var_names: Names,
-    filter_vars: FilterVars,
-    data: Mapping[str, Any],
-    rng: np.random.Generator,
-) -> tuple[list[Outcome], dict[str, str]]:
-    """The variables to predict, and why any others cannot be."""
+def _selector(fit: Fit, var_names: Names, filter_vars: FilterVars, coords: Coords) -> Selector:
     model = fit.model
     observed = [v.name for v in model.observed_RVs]
     asked = as_list(var_names)
@@ -207,9 +203,16 @@ def _outcomes(
     available = observed if by_default else [*observed, *(v.name for v in model.free_RVs)]
     if not available:
         raise SensitivityError("The model has no observed variable. Name one with var_names.")
-    replacements = data_replacements(model, data) if data else {}
+    return Selector(available, var_names, filter_vars, coords)
+
+
+def _outcomes(
+    fit: Fit, names: list[str], data: Mapping[str, Any], rng: np.random.Generator
+) -> tuple[list[Outcome], dict[str, str]]:
+    """The variables to predict, and why any others cannot be."""
+    replacements = data_replacements(fit.model, data) if data else {}
     outcomes, skipped = [], {}
-    for name in match_names(var_names, available, filter_vars):
+    for name in names:
         try:
             outcome = Outcome(fit, name, replacements, rng)
         except NotPredictable as error:
@@ -224,10 +227,12 @@ def _outcomes(
     return outcomes, skipped
 
 
-def _positions(outcome: Outcome, coords: Coords) -> Ints:
-    if coords:
-        return select_elements(outcome.fit, outcome.name, coords)
-    return np.arange(prod(outcome.shape))
+def _positions(outcome: Outcome, selector: Selector, coords: Coords, new: bool) -> Ints:
+    axes = outcome.fit.axes(outcome.name)
+    if new:
+        sizes = zip(axes, outcome.shape, strict=True)
+        axes = [(dim, pd.Index(_new_labels(dim, size, coords))) for (dim, _), size in sizes]
+    return selector.pick(outcome.name, Grid(outcome.name, axes))
 
 
 def _elements(
@@ -244,7 +249,8 @@ def _elements(
         labelled = elements_of(outcome.name, list(axes), axes)
         elements += [labelled[position] for position in positions]
     if coords:
-        match_names(list(coords), dims, argument="coords")
+        known = dims if new else [*dims, *known_dims(outcomes[0].fit, [])]
+        match_names(list(coords), list(dict.fromkeys(known)), argument="coords")
     return elements
 
 

@@ -19,7 +19,7 @@ from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import CACHE, chunk_size, chunks
 from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated, stacked
-from pymc_sensitivity.stats.quadrature import Axis, Rule
+from pymc_sensitivity.stats.quadrature import Axis, QuadratureRule
 
 TAIL = 1e-6
 PILOT_COMPONENTS = 16
@@ -207,7 +207,9 @@ class DensityGrids:
             own = sources[self.own_source[at]] if at in self.own_source else None
             own_sums = sums[:, 1 + 6 * at : 7 + 6 * at]
             rows.append(
-                _compare(rival, own, own_sums, density[0], Rule(z, weight), coarse, open_ends)
+                _compare(
+                    rival, own, own_sums, density[0], QuadratureRule(z, weight), coarse, open_ends
+                )
             )
         table = {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
         table |= {
@@ -227,7 +229,7 @@ def _compare(
     own: _Source | None,
     sums: Floats,
     density: Floats,
-    rule: Rule,
+    rule: QuadratureRule,
     coarse: Floats | None,
     open_ends: Bools,
 ) -> Table:

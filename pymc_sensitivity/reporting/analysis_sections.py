@@ -15,7 +15,7 @@ from pymc_sensitivity.plots.tipping_point import plot_tipping_point
 from pymc_sensitivity.plots.what_if import plot_what_if
 from pymc_sensitivity.plots.worst_case import plot_worst_case
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
-from pymc_sensitivity.results.analyses import ANALYSES, Analysis, read_analysis
+from pymc_sensitivity.results.analyses import Analysis, read_analysis
 from pymc_sensitivity.results.largest_rows import LargestRows
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.verdict import UNRELIABLE
@@ -44,13 +44,12 @@ _HEADINGS = {
 
 
 def section(result: Any, top: int | None) -> Iterator[str]:
-    kind, data = read_analysis(result)
-    analysis = ANALYSES[kind]
+    kind, analysis, data = read_analysis(result)
     yield heading(analysis.title)
     yield paragraph(analysis.about)
     if "posterior_fingerprint" not in data.attrs:
         yield paragraph("This result does not record its draws, so they were not checked.", "note")
-    if "alternative" in data.attrs:
+    if "alternative" in data.attrs and "alternative" not in data.dims:
         yield paragraph(f"The alternative: {data.attrs['alternative']}.")
     if "alternative" in data.coords and "description" in data:
         names, meanings = (data[name].values.ravel() for name in ("alternative", "description"))

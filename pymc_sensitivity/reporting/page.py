@@ -85,7 +85,7 @@ def report(
 
 
 def _check_same_draws(result: Any, group: xr.Dataset) -> None:
-    kind, data = read_analysis(result)
+    kind, _, data = read_analysis(result)
     theirs = data.attrs.get("posterior_fingerprint")
     if theirs is not None and not agree(theirs, group.attrs["posterior_fingerprint"]):
         raise StaleResultError(f"The result of {kind} comes from other draws than this trace's.")

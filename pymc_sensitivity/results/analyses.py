@@ -1,14 +1,17 @@
 """How summaries, reports and plots show the result of each analysis but the main one."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.migrate import kind_of, read_as
 from pymc_sensitivity.results.schema import Kind
+from pymc_sensitivity.results.selection import Element, label_coords
 
 
 @dataclass(frozen=True)
@@ -148,15 +151,26 @@ ANALYSES = {
 }
 
 
-def read_analysis(result: Any) -> tuple[Kind, xr.Dataset]:
-    """The kind of one of these results, and its content in the current format."""
+def read_analysis(result: Any) -> tuple[Kind, Analysis, xr.Dataset]:
+    """The kind of one of these results, how to show it, and its content in the current format."""
     kind = kind_of(result)
     if kind is None or kind not in ANALYSES:
         raise SensitivityError(f"results takes what these calls return: {', '.join(ANALYSES)}.")
-    result = read_as(result, kind, *ANALYSES[kind].needs, "reliable", "reason")
+    analysis = ANALYSES[kind]
+    result = read_as(result, kind, *analysis.needs, "reliable", "reason")
     if isinstance(result, xr.Dataset):
-        return kind, result
-    # `compare_levels` alone returns a DataFrame.
-    dim = result.index.name
-    columns = {name: (dim, column.to_numpy()) for name, column in result.items()}
-    return kind, xr.Dataset(columns, {dim: result.index.to_numpy()}, result.attrs)
+        return kind, analysis, result
+    # `compare_levels` alone returns a DataFrame, whose index may start with the alternative.
+    dims = tuple(result.index.names)
+    analysis = replace(analysis, dims=dims, in_report=(*dims[:-1], *analysis.in_report))
+    return kind, analysis, levels_dataset(result)
+
+
+def levels_dataset(table: pd.DataFrame) -> xr.Dataset:
+    """The table of `compare_levels`, with the coordinates by which its rows are selected."""
+    order = {dim: table.index.unique(dim) for dim in table.index.names}
+    result = pd.DataFrame(table).astype({"level": object}).to_xarray().reindex(order)
+    labels, indexes = order["quantity"], json.loads(table.attrs.get("elements", "{}"))
+    variables = table["variable"].groupby("quantity").first()
+    elements = [Element(variables[label], label, indexes.get(label, {})) for label in labels]
+    return result.assign_coords(label_coords("quantity", elements)).assign_attrs(table.attrs)

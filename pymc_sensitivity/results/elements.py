@@ -66,7 +66,7 @@ class Grid:
         """The positions that `coords` picks. Dimensions that the array lacks are ignored."""
         flat = np.zeros((), int)
         for (dim, axis), size in zip(self.axes, self.shape, strict=True):
-            along = np.arange(size)
+            along: Ints = np.arange(size)
             if coords and dim in coords:
                 along = axis.positions(coords[dim], f"{argument}[{dim!r}]")
             flat = np.add.outer(flat * size, along)

@@ -91,8 +91,7 @@ def summary(
 def _analysis_table(
     source: Any, top: int | None, selection: dict[str, Any], priors: dict[str, Any]
 ) -> WordyTable:
-    kind, result = read_analysis(source)
-    analysis = ANALYSES[kind]
+    kind, analysis, result = read_analysis(source)
     if "prior" not in analysis.dims and any(value is not None for value in priors.values()):
         raise SensitivityError(f"The result of {kind} has no rows of priors to select.")
     if "observation" in analysis.dims:

@@ -26,11 +26,6 @@ def mixing_doubt(values: Floats, n_chains: int, moments: BatchMoments | None = N
     return Doubt.each(Cause.MIXING, texts)
 
 
-def why_unmixed(values: Floats, n_chains: int) -> list[str]:
-    """The phrases of `mixing_doubt`."""
-    return list(mixing_doubt(values, n_chains).text)
-
-
 def rough_ess(spread: BatchMoments, n: int) -> Floats:
     """Effective draws of each element from its batch means: cheap, and good to a quarter."""
     between = np.maximum(spread.mean.var(axis=0, ddof=1), np.finfo(float).tiny)

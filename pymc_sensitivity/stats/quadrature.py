@@ -22,7 +22,7 @@ EVEN_SCALES = 1.5
 LARGEST_INTEGER = 2.0**53
 
 
-class Rule(NamedTuple):
+class QuadratureRule(NamedTuple):
     """Increasing nodes and their weights. Unused places repeat a node with weight zero."""
 
     z: Floats
@@ -80,7 +80,7 @@ class Axis:
         names = [field.name for field in fields(self) if field.name != "discrete"]
         return replace(self, **{name: getattr(self, name)[problems] for name in names})
 
-    def rule(self, count: int) -> Rule:
+    def rule(self, count: int) -> QuadratureRule:
         """A rule of `count` nodes."""
         t = np.linspace(self.start, self.stop, count)
         z = self.at(t)
@@ -93,7 +93,7 @@ class Axis:
             (-1, self.upper_atom, self.upper),
         ):
             z[end], weight[end] = np.where(atom, edge, z[end]), np.where(atom, 1.0, weight[end])
-        return Rule(z, weight)
+        return QuadratureRule(z, weight)
 
     def at(self, t: Floats) -> Floats:
         """The values at `t`."""
@@ -135,7 +135,7 @@ class Axis:
         return start, stop
 
 
-def _integer_rule(wanted: Floats) -> Rule:
+def _integer_rule(wanted: Floats) -> QuadratureRule:
     """Every integer where they fit; otherwise a trapezoid rule on some of them."""
     first, last = wanted[0], wanted[-1]
     step = np.arange(len(wanted))[:, None]
@@ -144,7 +144,7 @@ def _integer_rule(wanted: Floats) -> Rule:
     z = np.minimum(np.maximum.accumulate(wanted - step, axis=0) + step, last)
     gaps = np.diff(z, axis=0, prepend=first[None] - 1)
     following = np.append(gaps[1:], np.zeros_like(gaps[:1]), axis=0)
-    return Rule(z, np.where(gaps > 0, (gaps + np.maximum(following, 1)) / 2, 0.0))
+    return QuadratureRule(z, np.where(gaps > 0, (gaps + np.maximum(following, 1)) / 2, 0.0))
 
 
 def _edge(log_density: LogDensity, draws: Floats, side: int, discrete: bool) -> Floats:

@@ -28,6 +28,12 @@ MOST_DIVERGENT = 0.005
 MOST_POORLY_MIXED = 0.05
 #: Log-densities that differ by less, beyond a constant, reweight no draw by over half a per cent.
 DENSITY_TOLERANCE = 0.005
+#: Control variates need every Stein term's mean within so many errors of zero. Convention: wide,
+#: since it is the worst of hundreds of terms, whose errors come from as few as eight batches.
+AGREEMENT_ERRORS = 5.5
+#: The draws are of another model when a term's mean is past so many errors, and so many of its
+#: sds. Conventions: the second spares long runs with a bias too small to matter.
+MISMATCH_ERRORS, MISMATCH_SDS = 8, 0.15
 
 # Quantities
 
@@ -58,8 +64,11 @@ UNRESOLVED_SHARE = 0.1
 FAR_NORM_ERROR = 0.07
 #: The share of a posterior that may lie where its implied prior was not simulated.
 UNSIMULATED_SHARE = 0.05
+#: The bias that is allowed for, as a multiple of its order. Convention: with it, two errors cover
+#: about 95% of exact norms, and without it as few as 74% in slow chains.
+BIAS_FACTOR = 2.0
 
-# Bounds
+# Bounds. Conventions, where no origin is given.
 
 #: A cell is trusted when its posterior mass has this relative error, which takes 25 draws.
 TRUSTED_CELL_ERROR = 0.2
@@ -68,6 +77,16 @@ UNTRUSTED_SHARE = 0.1
 #: The data rule out a prior, or a value, with a Bayes factor below this. Convention: ten times
 #: past "decisive" on Jeffreys' scale.
 LEAST_BAYES_FACTOR = 1e-3
+#: The density and the draws disagree when a moment of the normal score differs by this many
+#: posterior sds, and by this many Monte Carlo errors. Both are conventions.
+STRAY_SDS, STRAY_ERRORS = 0.15, 6
+#: Monte Carlo errors that make a difference real: the usual two, three for a trend, which is looked
+#: for many times, and fewer for an untrusted cell that seems best, to err towards doubt.
+SIGNIFICANT_ERRORS, TREND_ERRORS, UNTRUSTED_ERRORS = 2, 3, 1.5
+#: A change of a bound by less than this share of it, or than this many posterior sds, is no change.
+NEGLIGIBLE_SHARE, NEGLIGIBLE_SDS = 0.02, 0.01
+#: A conditional mean has settled if it rises by less than this many posterior sds.
+SETTLED_RISE = 0.05
 
 # Numerical integrals. All are conventions.
 

@@ -47,6 +47,16 @@ def test_several_alternatives_give_the_rows_of_each(chain):
         assert table.loc[name].equals(pms.compare_levels(idata, rival, model=model))
 
 
+def test_several_alternatives_are_summarised_and_drawn(chain):
+    model, idata = chain
+    table = pms.compare_levels(idata, {"b": NARROWER, "a": idata}, model=model)
+    shown = pms.summary(table, var_names="theta3")["total_variation"]
+    assert dict(shown) == {key: table.loc[key, "total_variation"] for key in shown.index}
+    assert shown.index.tolist() == [("b", "theta3"), ("a", "theta3")]
+    axes = pms.plot_levels(table, var_names="theta3").viz["figure"].item().axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["theta3: b", "theta3: a"]
+
+
 def test_the_joint_distance_bounds_every_marginal(chain):
     model, idata = chain
     table = pms.compare_levels(idata, NARROWER, model=model)

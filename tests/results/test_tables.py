@@ -8,7 +8,7 @@ import pytest
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.results.analyses import ANALYSES
-from pymc_sensitivity.results.reasons import joined_by_element
+from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
 from tests.traces import trace_of
 
 NEAR, FAR = {"a": pm.Normal.dist(0.3, 1)}, {"a": pm.Normal.dist(9, 0.1)}
@@ -97,8 +97,8 @@ def test_a_prior_named_like_imputed_data_keeps_its_hyperparameters():
 
 
 def test_reasons_are_joined_once_each():
-    reasons = joined_by_element([["x"], [""]], ["", "y", "x"], "")
-    assert reasons.tolist() == [["x", "x; y", "x"], ["", "y", "x"]]
+    doubts = [Doubt(Cause.MIXING, np.array(t, object)) for t in ([["x"], [""]], ["", "y", "x"], "")]
+    assert reasons(doubts).tolist() == [["x", "x; y", "x"], ["", "y", "x"]]
 
 
 def test_a_variable_in_place_of_its_name_is_refused():

@@ -16,12 +16,10 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.convergence import rough_ess
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
+from pymc_sensitivity.stats.thresholds import BIAS_FACTOR
 
 # With fewer draws than this for each regressor, the fit flatters itself.
 DRAWS_PER_TERM = 16
-#: The bias that is allowed for, as a multiple of its order. Convention: with it, two errors cover
-#: about 95% of exact norms, and without it as few as 74% in slow chains.
-BIAS_FACTOR = 2.0
 # Later features live in the tails, where a few draws would steer the regression.
 _OWN_TERMS = 4
 
