@@ -226,7 +226,10 @@ class Vectorizer:
 
 
 def _prepared(node: Apply) -> Sequence[Variable] | None:
-    """Stabilise logarithms, and take out random draws."""
+    """Stabilise logarithms, and take out random draws and sums of one number."""
+    if isinstance(node.op, CAReduce) and not node.inputs[0].type.ndim:
+        # PyMC's CAR sums a scalar along an axis, and leaves it to a rewrite to drop the sum.
+        return [pt.cast(node.inputs[0], node.outputs[0].type.dtype)]
     if not isinstance(node.op, RandomVariable):
         return stable_logarithm(node)
     # Only its shape can be wanted: callers refuse graphs that read a random value.
