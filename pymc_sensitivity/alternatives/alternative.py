@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pymc_sensitivity.alternatives.changes import EXAMPLE, Change, read_changes
+from pymc_sensitivity.alternatives.change import Change
+from pymc_sensitivity.alternatives.new_prior import EXAMPLE, read_new_prior
+from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.second_fit import SecondFit, as_second_fit
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
@@ -25,7 +27,14 @@ class Alternative:
     @property
     def variables(self) -> tuple[str, ...]:
         """Those whose prior is changed."""
-        return tuple(dict.fromkeys(change.variable for change in self.changes))
+        return tuple(dict.fromkeys(name for change in self.changes for name in change.variables))
+
+    @property
+    def unnormalised(self) -> str:
+        """Why it has no Bayes factor; empty if it has one."""
+        if not self.changes:
+            return "it is not a change to the model"
+        return next(filter(None, (change.unnormalised for change in self.changes)), "")
 
 
 def read_alternatives(fit: Fit, given: Any, *, laplace: bool = False) -> list[Alternative]:
@@ -51,7 +60,9 @@ def _named(given: Any) -> list[tuple[str, Any]]:
 
 
 def _is_whole(item: Any) -> bool:
-    return isinstance(item, str | Mapping) or as_second_fit(item) is not None
+    if isinstance(item, str):
+        return item == LAPLACE
+    return isinstance(item, Mapping) or as_second_fit(item) is not None
 
 
 def _read(fit: Fit, priors: Priors, item: Any, laplace: bool) -> Alternative:
@@ -68,6 +79,21 @@ def _read(fit: Fit, priors: Priors, item: Any, laplace: bool) -> Alternative:
             f"An alternative maps variables to new priors, as in {EXAMPLE}, or is {others}; not "
             f"{item!r:.60}. Give one, a list of them, or a dict from your own names to them."
         )
-    changes = read_changes(fit, priors, item)
+    changes = tuple(_change(fit, priors, key, value) for key, value in item.items())
+    _refuse_overlap(changes)
     description = ", ".join(map(str, changes))
     return Alternative(description, description, changes)
+
+
+def _change(fit: Fit, priors: Priors, key: Any, value: Any) -> Change:
+    return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
+
+
+def _refuse_overlap(changes: tuple[Change, ...]) -> None:
+    priors = [change.prior for change in changes if isinstance(change, PriorChange)]
+    whole = {prior.variable for prior in priors if prior.position is None}
+    if twice := [p for p in priors if p.position is not None and p.variable in whole]:
+        raise SensitivityError(
+            f"An alternative changes both {twice[0].variable!r} and {twice[0].key!r}. "
+            "Give one distribution with an array of parameters."
+        )

@@ -6,21 +6,22 @@ import numpy as np
 import pandas as pd
 
 from pymc_sensitivity.alternatives.alternative import read_alternatives
-from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
-from pymc_sensitivity.model.fit import bind
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.engine import Engine
+from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.results.table import WordyTable
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.bridge import total_variation_between
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.distances import total_variation
 from pymc_sensitivity.stats.doubts import Cause
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
     batch_numbers,
-    refuse_few_draws,
     stacked,
 )
 
@@ -36,6 +37,8 @@ def compare_levels(
     filter_vars: FilterVars = None,
     coords: Coords = None,
     model: Any = None,
+    random_seed: int | None = 0,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """Measure how much each level of a hierarchy changes under another prior.
 
@@ -52,6 +55,8 @@ def compare_levels(
         Select variables, as in ArviZ.
     model : pymc.Model or bambi.Model, optional
         The nominal model. Defaults to the one in context.
+    random_seed, progressbar : optional
+        As in `what_if`.
 
     Returns
     -------
@@ -68,14 +73,13 @@ def compare_levels(
     True
     """
     fit = bind(idata, model)
-    refuse_few_draws(fit.n_rows)
-    engine, read = Engine(fit), read_alternatives(fit, alternative)
+    read = read_alternatives(fit, alternative)
     stages = informed_by_data(fit.model).intersection(fit.model.free_RVs)
     spared = {str(stage.name) for stage in stages.union(non_centred_stages(fit))}
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, spared=spared
     )
-    answers = [engine.answer(one) for one in read]
+    answers = Engine(fit, random_seed).answers(read, progressbar)
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
     result = build_result(
@@ -83,7 +87,7 @@ def compare_levels(
         {
             "variable": ("quantity", variables),
             "level": ("quantity", [levels.get(name, np.nan) for name in variables]),
-            "total_variation": (_PAIR, stacked([_distance(engine, a, chosen) for a in answers])),
+            "total_variation": (_PAIR, stacked([_distance(fit, a, chosen) for a in answers])),
             "perturbed": (_PAIR, [np.isin(variables, one.variables) for one in read]),
         },
         {"alternative": [one.name for one in read], "quantity": [e.label for e in chosen.elements]},
@@ -102,16 +106,21 @@ def compare_levels(
 
 
 def _about(answer: Answer) -> dict[str, Any]:
-    joint = np.nan if answer.weights is None else np.abs(answer.weights.values - 1).mean() / 2
+    joint = np.nan
+    if answer.method is Method.REWEIGHTED and answer.weights is not None:
+        joint = np.abs(answer.weights.values - 1).mean() / 2
+    elif answer.log_ratio is not None and answer.fit is not None:
+        joint = total_variation_between(answer.log_ratio, answer.fit.n_rows)
     return {
         "alternative": answer.alternative.description,
+        "method": answer.method.value,
         "pareto_k": answer.pareto_k,
         "joint_total_variation": float(joint),
     }
 
 
-def _distance(engine: Engine, answer: Answer, chosen: Quantities) -> Estimate:
-    fit, values = engine.fit, _finite(chosen.values)
+def _distance(fit: Fit, answer: Answer, chosen: Quantities) -> Estimate:
+    values = _finite(chosen.values)
     batches, known = batches_for(values, fit.n_chains), np.isfinite(chosen.values).all(axis=0)
     if answer.method is Method.REWEIGHTED:
         assert answer.weights is not None
@@ -119,7 +128,7 @@ def _distance(engine: Engine, answer: Answer, chosen: Quantities) -> Estimate:
         batches = min(batches, batches_for(np.nan_to_num(weights)[:, None], fit.n_chains), key=len)
         distance = total_variation(values, np.ones(fit.n_rows), weights, batch_numbers(batches))
     else:
-        other, doubts = engine.draws_of(answer, chosen)
+        other, doubts = answer.draws_of(fit, chosen)
         known &= np.isfinite(other).all(axis=0)
         both = (batches, batches_for(_finite(other), answer.n_chains))
         batch = np.concatenate([batch_numbers(own, min(map(len, both))) for own in both])

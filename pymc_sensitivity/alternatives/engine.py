@@ -1,106 +1,162 @@
-"""From an alternative to draws that stand for its posterior."""
+"""The posterior under an alternative, by the cheapest way that is shown to be enough."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import logsumexp
 
 from pymc_sensitivity.alternatives.alternative import Alternative
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.laplace import laplace
-from pymc_sensitivity.alternatives.log_weights import Reweighting, Weigher
+from pymc_sensitivity.alternatives.move import SUPERCHAINS, Effort, Immovable, Mover
 from pymc_sensitivity.alternatives.refit import refitted
 from pymc_sensitivity.alternatives.second_fit import log_ratio_of_models, pooled_log_ratio
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
-from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.progress import progress
+from pymc_sensitivity.stats.bridge import bridge
 from pymc_sensitivity.stats.doubts import Cause, Doubt, is_doubted, joined
 from pymc_sensitivity.stats.importance import Weights, smooth
-from pymc_sensitivity.stats.monte_carlo import Batches
-from pymc_sensitivity.stats.usable import quantity_doubts
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, batch_means_error
+from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K, LEAST_EFFICIENCY, MOST_UNSEEN
 
 Refit = bool | Literal["always"]
+#: Whether safe weights are also precise enough for the caller's question.
+Precise = Callable[[Weights], bool]
+
+_REMEDY = "refit=True in what_if will answer"
 
 
-class Method(StrEnum):
-    REWEIGHTED = "reweighted"
-    REFIT = "refit"
-    SECOND_FIT = "second fit"
-    LAPLACE = "laplace"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The posterior under an alternative: weights on the nominal draws, or draws of its own."""
-
-    alternative: Alternative
-    method: Method
-    doubts: tuple[Doubt, ...] = ()
-    #: For changes to the model, whichever method then answered.
-    reweighting: Reweighting | None = None
-    weights: Weights | None = None
-    #: Whether figures that rest on the weights can be given.
-    weights_hold: bool = False
-    #: Its own draws. A second trace that came without its model has none.
-    fit: Fit | None = None
-    n_chains: int = 1
-    #: Log of its density over the nominal one, at the nominal draws and then at its own.
-    log_ratio: Floats | None = None
-    note: str = ""
-
-    @property
-    def pareto_k(self) -> float:
-        return np.nan if self.weights is None else float(self.weights.pareto_k[0])
+def is_efficient(weights: Weights) -> bool:
+    return bool(weights.efficiency[0] >= LEAST_EFFICIENCY)
 
 
 @dataclass(frozen=True)
 class Engine:
-    """Answers alternatives to one fit, each by the cheapest way that is enough."""
+    """Answers alternatives to one fit: by reweighting, by moving the draws, or by a refit."""
 
     fit: Fit
+    #: Each alternative starts from it afresh, so that its answer does not depend on the others.
+    random_seed: int | None = 0
     refit: Refit = False
     sample_kwargs: Mapping[str, Any] = field(default_factory=dict)
-    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    effort: Effort = field(default_factory=Effort)
 
     def __post_init__(self) -> None:
         if self.refit not in (False, True, "always"):
             raise SensitivityError(f'refit must be True, False or "always", not {self.refit!r}.')
 
-    def answer(self, alternative: Alternative, quantities: Quantities | None = None) -> Answer:
+    @cached_property
+    def mover(self) -> Mover:
+        return Mover(self.fit)
+
+    def answers(
+        self,
+        alternatives: Sequence[Alternative],
+        progressbar: bool,
+        precise: Precise = is_efficient,
+    ) -> list[Answer]:
+        answers = []
+        with progress("Alternatives", len(alternatives), progressbar) as advance:
+            for alternative in alternatives:
+                answers.append(self.answer(alternative, precise, lambda: advance(0)))
+                advance(1)
+        return answers
+
+    def answer(
+        self,
+        alternative: Alternative,
+        precise: Precise = is_efficient,
+        tick: Callable[[], None] = lambda: None,
+    ) -> Answer:
+        """`tick` is called now and then during long work."""
         if alternative.second_fit is not None:
             return self._second_fit(alternative)
         if not alternative.changes:
-            other, log_ratio = laplace(self.fit, self.rng)
+            other, log_ratio = laplace(self.fit, np.random.default_rng(self.random_seed))
             return Answer(alternative, Method.LAPLACE, fit=other, log_ratio=log_ratio)
-        reweighting = Weigher(self.fit).reweighting(alternative.changes)
-        batches = Batches.of(self.fit.n_chains, self.fit.n_draws)
-        weights = smooth(reweighting.log_weights[None], batches, always_fit=True)
-        doubts = (*reweighting.doubts, *weights.doubts(self.fit.n_chains))
-        hold = not is_doubted(doubts).any()
-        answer = Answer(alternative, Method.REWEIGHTED, doubts, reweighting, weights, hold)
-        if quantities is not None:
-            doubts += (weights.tail_doubt(quantities.values),)
-        if self.refit == "always" or (self.refit and is_doubted(doubts).any()):
-            return self._refitted(answer, reweighting)
-        return answer
-
-    def draws_of(self, answer: Answer, quantities: Quantities) -> tuple[Floats, tuple[Doubt, ...]]:
-        """The (draw, quantity) values at an answer's own draws, and all that is wrong with them."""
-        if (second := answer.alternative.second_fit) is not None:
-            values, known = second.draws_of(self.fit, quantities)
-            lack, where = "not in the other trace", " in the other trace"
-        else:
-            assert answer.fit is not None
-            values, known = quantities.at(answer.fit), quantities.recomputable
-            lack, where = (
-                "the quantity cannot be recomputed from new draws",
-                " under the alternative",
+        answer = self.reweighted(alternative)
+        if self.refit == "always":
+            return self._refitted(answer)
+        if answer.weights_hold and answer.weights is not None and precise(answer.weights):
+            return answer
+        try:
+            return self.moved(answer, self.effort, tick)
+        except Immovable as obstacle:
+            if answer.weights_hold:
+                return answer
+            if self.refit:
+                return self._refitted(answer)
+            doubt = Doubt(
+                Cause.NOT_COMPUTED, f"the draws cannot be moved, as {obstacle}: {_REMEDY}"
             )
-        own = [d.worded(after=where) for d in quantity_doubts(values, answer.n_chains)]
-        own = [replace(doubt, text=np.where(known, doubt.text, "")) for doubt in own]
-        return values, (*answer.doubts, Doubt.where(~known, Cause.NOT_COMPUTED, lack), *own)
+            return replace(answer, doubts=(*answer.doubts, doubt))
+
+    def reweighted(self, alternative: Alternative) -> Answer:
+        """With doubts unless reweighting is safe."""
+        fit, changes = self.fit, alternative.changes
+        weighing = weigh(changes, fit)
+        batches = Batches.of(fit.n_chains, fit.n_draws)
+        weights = smooth(weighing.log_weights[None], batches, always_fit=True)
+        doubts = (
+            *(d for change in changes for d in change.doubts()),
+            *weights.doubts(fit.n_chains),
+        )
+        if not is_doubted(doubts).any():
+            doubts = (_beyond_the_draws(weights, sum(c.unseen_share(fit) for c in changes)),)
+        answer = Answer(alternative, Method.REWEIGHTED, doubts, weighing, weights)
+        if is_doubted(doubts).any():
+            return answer
+        total = logsumexp(weighing.log_weights) - np.log(fit.n_rows)
+        means = batches.sums(np.exp(weighing.log_weights - total)) / batches.sizes
+        return replace(answer, weights_hold=True).with_factor(
+            Estimate(total, batch_means_error(means))
+        )
+
+    def moved(
+        self, answer: Answer, effort: Effort, tick: Callable[[], None] = lambda: None
+    ) -> Answer:
+        """Raises `Immovable` if the draws cannot be moved, or have not converged."""
+        assert answer.weighing is not None
+        rng, changes = np.random.default_rng(self.random_seed), answer.alternative.changes
+        moved = self.mover.move(changes, answer.weighing.log_weights, rng, effort, tick)
+        answer = self._redrawn(answer, Method.MOVED, moved.fit, SUPERCHAINS)
+        if np.isnan(answer.log_bayes_factor.value) and not answer.alternative.unnormalised:
+            answer = answer.with_factor(self.mover.log_bayes_factor(moved, rng))
+        return replace(
+            answer, effective_draws=moved.chains.effective_draws, steps=moved.chains.steps
+        )
+
+    def _refitted(self, answer: Answer) -> Answer:
+        assert answer.weighing is not None
+        options = {"random_seed": self.random_seed, **self.sample_kwargs}
+        try:
+            other, n_chains = refitted(
+                self.fit, answer.alternative, answer.weighing.log_weights, options
+            )
+        except SensitivityError as error:
+            failure = f"it could not be refitted: {error}"
+            doubt = Doubt.where(not answer.weights_hold, Cause.NOT_COMPUTED, failure)
+            return replace(
+                answer, doubts=(*answer.doubts, doubt), note=joined(answer.note, failure)
+            )
+        doubts = tuple(doubt.worded("in the refit, ") for doubt in other.doubts)
+        return replace(self._redrawn(answer, Method.REFIT, other, n_chains), doubts=doubts)
+
+    def _redrawn(self, answer: Answer, method: Method, other: Fit, n_chains: int) -> Answer:
+        assert answer.weighing is not None
+        at_other = weigh(answer.alternative.changes, other).log_weights
+        log_ratio = pooled_log_ratio(answer.weighing.log_weights, at_other)
+        n = self.fit.n_rows
+        factor = bridge(log_ratio[:n], log_ratio[n:], (self.fit.n_chains, n_chains))
+        return replace(
+            answer, method=method, doubts=(), fit=other, n_chains=n_chains, log_ratio=log_ratio
+        ).with_factor(factor)
 
     def _second_fit(self, alternative: Alternative) -> Answer:
         second = alternative.second_fit
@@ -116,21 +172,13 @@ class Engine:
             log_ratio=None if other is None else log_ratio_of_models(self.fit, other),
         )
 
-    def _refitted(self, answer: Answer, reweighting: Reweighting) -> Answer:
-        try:
-            other, n_chains = refitted(self.fit, reweighting, self.sample_kwargs)
-        except SensitivityError as error:
-            failure = f"it could not be refitted: {error}"
-            doubt = Doubt.where(is_doubted(answer.doubts), Cause.NOT_COMPUTED, failure)
-            return replace(
-                answer, doubts=(*answer.doubts, doubt), note=joined(answer.note, failure)
-            )
-        at_other = Weigher(other).reweighting(answer.alternative.changes).log_weights
-        return replace(
-            answer,
-            method=Method.REFIT,
-            doubts=tuple(doubt.worded("in the refit, ") for doubt in other.doubts),
-            fit=other,
-            n_chains=n_chains,
-            log_ratio=pooled_log_ratio(reweighting.log_weights, at_other),
-        )
+
+def weigh(changes: Sequence[Change], fit: Fit) -> Weighing:
+    return reduce(add, (change.weigh(fit) for change in changes))
+
+
+def _beyond_the_draws(weights: Weights, unseen: float) -> Doubt:
+    """Where the tails cannot be followed, only plainly tame weights are taken on trust."""
+    heavy = weights.pareto_k[0] > FINITE_VARIANCE_K and not weights.nearly_equal[0]
+    far = heavy or (not is_efficient(weights) if np.isnan(unseen) else unseen > MOST_UNSEEN)
+    return Doubt.where(far, Cause.UNREACHED, "part of this posterior may lie beyond the last draw")

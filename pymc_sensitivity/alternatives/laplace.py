@@ -65,10 +65,10 @@ def laplace(fit: Fit, rng: np.random.Generator) -> Approximation:
     new = mode + spread * linalg.solve_triangular(factor, noise.T).T
     with np.errstate(all="ignore"):
         whitened = (draws - mode) / spread @ factor.T
-        old_ratio = -0.5 * (whitened**2).sum(axis=1) - posterior.log_density(draws, rows)
-        new_ratio = -0.5 * (noise**2).sum(axis=1) - posterior.log_density(new, rows)
+        old_ratio = -0.5 * (whitened**2).sum(axis=1) - with_gradient(draws)[0]
+        new_ratio = -0.5 * (noise**2).sum(axis=1) - with_gradient(new)[0]
     log_ratio = pooled_log_ratio(old_ratio, new_ratio)
-    return Approximation(posterior.visit(new, rows)[0], log_ratio)
+    return Approximation(posterior.draws_at(new, rows), log_ratio)
 
 
 def _checked_posterior(fit: Fit) -> Posterior:

@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_sensitivity.alternatives.alternative import Alternative
 from pymc_sensitivity.alternatives.edited_model import edited_model
-from pymc_sensitivity.alternatives.log_weights import Reweighting
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.stats.arrays import Floats
 
 _FEWEST_CHAINS, _MOST_CHAINS = 2, 4
 _FEWEST_DRAWS, _MOST_DRAWS = 1000, 5000
 
 
-def refitted(fit: Fit, rival: Reweighting, sample_kwargs: Mapping[str, Any]) -> tuple[Fit, int]:
+def refitted(
+    fit: Fit, alternative: Alternative, log_weights: Floats, sample_kwargs: Mapping[str, Any]
+) -> tuple[Fit, int]:
     """The nominal model at the draws of a refit, with the refit's doubts; and how many chains."""
-    edited = edited_model(fit.model, rival.comparisons)
+    edited = edited_model(fit.model, alternative.changes)
     defaults = {
         "chains": int(np.clip(fit.n_chains, _FEWEST_CHAINS, _MOST_CHAINS)),
         "draws": int(np.clip(fit.n_draws, _FEWEST_DRAWS, _MOST_DRAWS)),
-        "initvals": _start(fit, rival, edited),
-        "random_seed": 0,
+        "initvals": _start(fit, alternative, log_weights, edited),
         "compute_convergence_checks": False,
     }
     if any(variable.type.dtype.startswith("float") for variable in edited.free_RVs):
@@ -39,15 +41,17 @@ def refitted(fit: Fit, rival: Reweighting, sample_kwargs: Mapping[str, Any]) -> 
     return replace(moved, doubts=refit.doubts), refit.n_chains
 
 
-def _start(fit: Fit, rival: Reweighting, edited: pm.Model) -> dict[str, Any]:
+def _start(
+    fit: Fit, alternative: Alternative, log_weights: Floats, edited: pm.Model
+) -> dict[str, Any]:
     """A nominal draw that the alternative allows, or else the model's own initial values."""
     free = {variable.name for variable in edited.free_RVs}
-    allowed = np.flatnonzero(np.isfinite(rival.log_weights))
-    start, changed = {}, {comparison.change.variable for comparison in rival.comparisons}
+    allowed = np.flatnonzero(np.isfinite(log_weights))
+    start = {}
     for variable in fit.model.free_RVs:
         name, own = variable.name, fit.model.rvs_to_initial_values.get(variable)
         if name in free and allowed.size and name not in fit.missing:
             start[name] = np.array(fit.read(variable, allowed[-1:])[0], variable.type.dtype)
-        elif name in free and name not in changed and isinstance(own, np.ndarray):
+        elif name in free and name not in alternative.variables and isinstance(own, np.ndarray):
             start[name] = own
     return start

@@ -1,72 +1,129 @@
 """What an alternative does to the mean, the sd and the quantiles of each quantity."""
 
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
-from pymc_sensitivity.alternatives.support import is_flat
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.convergence import batches_for
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.importance import Weights
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
-    jackknife_error,
-    leave_one_out,
-    statistic_errors,
+    batch_means_error,
 )
-from pymc_sensitivity.stats.reweight import Targets, shifts_under
+from pymc_sensitivity.stats.summaries import SortedDraws, Summary, has_moments
+from pymc_sensitivity.stats.thresholds import LEAST_EFFICIENCY, PRECISE_SDS, PRECISE_SHARE
 
 STATISTICS = ("mean", "sd", "lower", "median", "upper")
 
 
+@dataclass(frozen=True)
+class Effect:
+    """Arrays are (quantity, statistic), and the shift's doubts are about each quantity."""
+
+    #: Under the alternative. A moment that does not exist is NaN.
+    statistics: Floats
+    #: (quantity,)
+    mean_mcse: Floats
+    shift: Estimate
+    #: (quantity, 2): whether there is a mean, and an sd.
+    moments: Bools
+
+
 class Shifts:
-    """Arrays are (quantity, statistic), and doubts are about each quantity."""
+    """Compares any number of answers with the nominal draws of some quantities."""
 
-    def __init__(self, engine: Engine, quantities: Quantities, prob: float) -> None:
-        self.engine, self.quantities = engine, quantities
+    def __init__(self, fit: Fit, quantities: Quantities, prob: float = 0.95) -> None:
+        self.fit, self.quantities = fit, quantities
         self.levels = ((1 - prob) / 2, 0.5, (1 + prob) / 2)
+        self.events = np.array(quantities.kinds) == "probability"
         with np.errstate(all="ignore"):
-            batches = batches_for(quantities.values, engine.fit.n_chains)
-        self.targets = Targets.of(quantities.values, batches, self.levels)
-        self.nominal = self._statistics(quantities.values)
+            self.batches = batches_for(quantities.values, fit.n_chains)
+        self._draws = SortedDraws(quantities.values, self.batches)
+        self._drawn = self._draws.summary(self.levels)
+        self.nominal = _where_they_exist(self._drawn.value, has_moments(quantities.values))
 
-    def of(self, answer: Answer) -> Estimate:
+    def precise(self, weights: Weights) -> bool:
+        """Whether moving the draws would add little to what these weights give."""
+        if weights.nearly_equal[0]:
+            return True
+        if weights.efficiency[0] < LEAST_EFFICIENCY:
+            return False
+        shift = self._weighted(weights.values[0])[1]
+        sd, size = self._drawn.value[:, [1]], np.abs(shift.value)
+        rough = shift.mcse > np.maximum(PRECISE_SDS * sd, PRECISE_SHARE * size)
+        # An event's quantiles jump, and new draws would leave the nominal ones' own error.
+        rough &= ~self.events[:, None] & (shift.mcse > self._drawn.mcse)
+        return not rough.any()
+
+    def of(self, answer: Answer) -> Effect:
         with np.errstate(all="ignore"):
             reweighted = answer.method is Method.REWEIGHTED
-            shift = self._reweighted(answer) if reweighted else self._redrawn(answer)
+            effect = self._reweighted(answer) if reweighted else self._redrawn(answer)
+        statistics = _where_they_exist(effect.statistics, effect.moments)
+        exists = ~np.isnan(statistics + self.nominal)
+        shift, mcse = np.where(exists, [effect.shift.value, effect.shift.mcse], np.nan)
         # What is wrong with the nominal draws, no draws of the alternative can mend.
-        return shift.doubted(*self.quantities.doubts, *self.engine.fit.doubts)
+        doubts = (*effect.shift.doubts, *self.quantities.doubts, *self.fit.doubts)
+        return replace(
+            effect, statistics=statistics, shift=Estimate(shift, mcse, self._binding(doubts))
+        )
 
     def linear(self, answer: Answer) -> Estimate:
         """The slope of each mean as the alternative is mixed into the prior."""
-        targets, changes = self.targets, answer.alternative.changes
-        flat = any(is_flat(change.old) or is_flat(change.new) for change in changes)
-        if answer.reweighting is None or flat or not answer.weights_hold:
-            return Estimate(np.nan * targets.sd, np.nan * targets.sd)
-        unit, batches = np.where(targets.usable, targets.sd, np.nan), targets.batches
-        centred = answer.reweighting.direction - answer.reweighting.direction.mean()
-        sums = batches.product_sums(centred[None], targets.standard)[:, 0]
-        replicates = leave_one_out(sums) / leave_one_out(batches.sizes * 1.0)[:, None]
-        return Estimate(unit * sums.sum(axis=0) / len(centred), unit * jackknife_error(replicates))
-
-    def _reweighted(self, answer: Answer) -> Estimate:
-        assert answer.weights is not None
-        [shift], [mcse] = shifts_under(answer.weights.values, self.targets)
-        tails = answer.weights.tail_doubt(self.quantities.values)
-        return Estimate(shift, mcse, (*answer.doubts, tails))
-
-    def _redrawn(self, answer: Answer) -> Estimate:
-        values, doubts = self.engine.draws_of(answer, self.quantities)
-        errors = statistic_errors(values, answer.n_chains, self.levels)
-        shift = self._statistics(values) - self.nominal
-        return Estimate(shift, np.hypot(errors, self._nominal_errors), doubts)
-
-    @cached_property
-    def _nominal_errors(self) -> Floats:
-        return statistic_errors(self.quantities.values, self.engine.fit.n_chains, self.levels)
-
-    def _statistics(self, values: Floats) -> Floats:
+        mean, direction = self.nominal[:, 0], np.full(self.fit.n_rows, np.nan)
         with np.errstate(all="ignore"):
-            quantiles = np.quantile(values, self.levels, axis=0)
-            return np.column_stack([values.mean(axis=0), values.std(axis=0), *quantiles])
+            if answer.weighing is not None and answer.weights_hold:
+                direction[:] = answer.weighing.direction - np.mean(answer.weighing.direction)
+            sums = self.batches.product_sums(direction[None], self.quantities.values - mean)[:, 0]
+            error = batch_means_error(sums / self.batches.sizes[:, None])
+        return Estimate(sums.sum(axis=0) / len(direction), error)
+
+    def _binding(self, doubts: tuple[Doubt, ...]) -> tuple[Doubt, ...]:
+        """A heavy tail takes only the moments, and a rare event's error allows for its rarity."""
+        return tuple(
+            replace(doubt, text=np.where(self.events, "", doubt.text))
+            if doubt.cause in (Cause.CONSTANT, Cause.RARE_EVENT)
+            else doubt
+            for doubt in doubts
+            if doubt.cause is not Cause.HEAVY_TAIL
+        )
+
+    def _weighted(self, weights: Floats) -> tuple[Summary, Estimate]:
+        """The noise that the nominal and the reweighted figures share cancels in the shift."""
+        own = self._draws.summary(self.levels, weights)
+        error = batch_means_error(own.deviations - self._drawn.deviations)
+        return own, Estimate(own.value - self._drawn.value, error)
+
+    def _reweighted(self, answer: Answer) -> Effect:
+        assert answer.weights is not None
+        [weights], values = answer.weights.values, self.quantities.values
+        if np.isnan(weights[0]):
+            blank = np.full(self.nominal.shape, np.nan)
+            return Effect(
+                blank, blank[:, 0], Estimate(blank, blank, answer.doubts), np.isnan(blank[:, :2])
+            )
+        own, shift = self._weighted(weights)
+        # An event may hold in one more draw, or in one fewer.
+        one_draw = self.events / len(weights)
+        shift.mcse[:, 0] = np.hypot(shift.mcse[:, 0], one_draw * np.abs(weights - 1).max())
+        mean_mcse = np.hypot(own.mcse[:, 0], one_draw * weights.max())
+        return Effect(
+            own.value, mean_mcse, shift.doubted(*answer.doubts), has_moments(values, weights)
+        )
+
+    def _redrawn(self, answer: Answer) -> Effect:
+        values, doubts = answer.draws_of(self.fit, self.quantities)
+        own = SortedDraws(values, batches_for(values, answer.n_chains)).summary(self.levels)
+        mcse = own.mcse
+        mcse[:, 0] = np.hypot(mcse[:, 0], self.events / len(values))
+        shift = Estimate(own.value - self._drawn.value, np.hypot(mcse, self._drawn.mcse), doubts)
+        return Effect(own.value, mcse[:, 0], shift, has_moments(values))
+
+
+def _where_they_exist(statistics: Floats, moments: Bools) -> Floats:
+    return np.column_stack([np.where(moments, statistics[:, :2], np.nan), statistics[:, 2:]])

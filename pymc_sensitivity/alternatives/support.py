@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions import transforms
+from pymc.distributions.multivariate import LKJCorrRV
 from scipy.special import ndtri
 
-from pymc_sensitivity.alternatives.changes import Change
+from pymc_sensitivity.alternatives.new_prior import NewPrior
+from pymc_sensitivity.model.compat import LKJCholeskyCovRV, default_transform
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes, univariate_law
 from pymc_sensitivity.model.priors.rules.law import Declined, bind, constants_of, tensors_of
@@ -21,7 +23,7 @@ _NEGLIGIBLE = 1e-6
 _PROBED_DRAWS, _PROBED_ELEMENTS = 64, 8
 _CURVE_POINTS = 60
 # Transforms of priors that live on a surface, of which a density elsewhere says nothing.
-_SURFACES = ("Simplex", "SumTo1", "ZeroSum", "Cholesky")
+_SURFACES = (transforms.SimplexTransform, transforms.SumTo1, transforms.ZeroSumTransform)
 
 
 def is_flat(subject: Subject) -> bool:
@@ -52,7 +54,7 @@ def marginal_of(fit: Fit, subject: Subject, rows: Ints, transform: Any = None) -
 class Comparison:
     """The two priors of a change, for one draw of any parents and for several."""
 
-    change: Change
+    change: NewPrior
     old: Marginal | None
     new: Marginal | None
     old_over_draws: Marginal | None
@@ -61,7 +63,9 @@ class Comparison:
     extremes: Floats
 
     @classmethod
-    def of(cls, fit: Fit, change: Change, extremes: Floats, noise: Marginal | None) -> "Comparison":
+    def of(
+        cls, fit: Fit, change: NewPrior, extremes: Floats, noise: Marginal | None
+    ) -> "Comparison":
         transform = fit.model.rvs_to_transforms[fit.model[change.variable]]
         rows = np.linspace(0, fit.n_rows - 1, _PROBED_DRAWS).astype(int)
         marginals: list[Marginal | None] = []
@@ -72,20 +76,28 @@ class Comparison:
         return cls(change, marginals[0], marginals[1], marginals[-2], marginals[-1], extremes)
 
     def same_support(self) -> bool:
-        if self.old is None or self.new is None:
+        old, new = self.old_over_draws, self.new_over_draws
+        if self.change.replaced != "noise" and _surface(self.change.old) != _surface(
+            self.change.new
+        ):
             return False
-        return all(np.all(a == b) for a, b in zip(self.old.support, self.new.support, strict=True))
+        if old is None or new is None:
+            return self._alike and not self.doubt()
+        return all(np.all(a == b) for a, b in zip(old.support, new.support, strict=True))
+
+    @property
+    def _alike(self) -> bool:
+        return type(self.change.old.dist.owner.op) is type(self.change.new.dist.owner.op)
 
     def doubt(self) -> str:
         """Why the nominal draws cannot speak for the alternative; empty if they can."""
         change, old, new = self.change, self.old_over_draws, self.new_over_draws
         outside = f"the alternative for {change.key} has mass outside the nominal support"
-        if change.replaced != "noise" and _surface(change.old) not in ("", _surface(change.new)):
+        if change.replaced != "noise" and _surface(change.old) not in (None, _surface(change.new)):
             return outside
         if old is None or new is None:
-            alike = type(change.old.dist.owner.op) is type(change.new.dist.owner.op)
             unbounded = old is not None and not np.isfinite(np.broadcast_arrays(*old.support)).any()
-            if unbounded or (alike and support_axes(change.old.dist)):
+            if unbounded or (self._alike and support_axes(change.old.dist)):
                 return ""
             return f"the support of the alternative for {change.key} could not be checked"
         if any(marginal.has_atoms and not marginal.discrete for marginal in (old, new)):
@@ -155,11 +167,13 @@ class Comparison:
         }
 
 
-def _surface(subject: Subject) -> str:
+def _surface(subject: Subject) -> type | None:
     if not support_axes(subject.dist):
-        return ""
+        return None
     dist = subject.dist
     while not hasattr(dist.owner.op, "ndim_supp"):
         dist = dist.owner.inputs[0]
-    name = type(_default_transform(dist.owner.op, dist)).__name__
-    return name if name.startswith(_SURFACES) else ""
+    if isinstance(dist.owner.op, LKJCorrRV | LKJCholeskyCovRV):
+        return type(dist.owner.op)
+    transform = default_transform(dist)
+    return type(transform) if isinstance(transform, _SURFACES) else None

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
 
 from pymc_sensitivity.alternatives.alternative import read_alternatives
-from pymc_sensitivity.alternatives.engine import Answer, Engine, Refit
-from pymc_sensitivity.alternatives.shifts import STATISTICS, Shifts
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.engine import Engine, Refit
+from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import select_quantities
@@ -19,10 +19,6 @@ from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, label_coords
 from pymc_sensitivity.stats.doubts import joined
 from pymc_sensitivity.stats.monte_carlo import (
-    Estimate,
-    jackknife_error,
-    leave_one_out,
-    refuse_few_draws,
     stacked,
 )
 
@@ -41,8 +37,10 @@ def what_if(
     prob: float = 0.95,
     refit: Refit = False,
     sample_kwargs: Mapping[str, Any] | None = None,
+    random_seed: int | None = 0,
+    progressbar: bool = True,
 ) -> xr.Dataset:
-    """Estimate the posterior under other priors by reweighting the draws.
+    """Find the posterior under other priors, by reweighting the draws or by moving them.
 
     Parameters
     ----------
@@ -59,16 +57,20 @@ def what_if(
     prob : float, default 0.95
         The mass of the central interval from `lower` to `upper`.
     refit : bool or "always", default False
-        Sample the edited model where reweighting cannot be trusted, or for every alternative.
+        Sample the edited model where neither way can be trusted, or for every alternative.
     sample_kwargs : dict, optional
         Passed to ``pm.sample`` in a refit.
+    random_seed : int, default 0
+        For moving the draws, and for a refit.
+    progressbar : bool, default True
+        Whether to show progress on work that takes over two seconds.
 
     Returns
     -------
     Dataset
         Over `(alternative, quantity)`: `mean`, `sd`, `lower`, `median` and `upper` under the
         alternative; the mean's `shift` and its first-order prediction `linear_shift`; `sd_shift`
-        and the like; `reliable` and `reason`. Over `alternative`: `pareto_k` and
+        and the like; `reliable` and `reason`. Over `alternative`: the `method` and
         `log_bayes_factor` (alternative over nominal). Each shift has an `_mcse`.
 
     Examples
@@ -79,28 +81,32 @@ def what_if(
     if not isinstance(prob, Real) or not 0 < prob < 1:
         raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
     fit = bind(idata, model)
-    refuse_few_draws(fit.n_rows)
-    engine = Engine(fit, refit, sample_kwargs or {})
+    engine = Engine(fit, random_seed, refit, sample_kwargs or {})
     read = read_alternatives(fit, alternatives)
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, quantities=quantities
     )
-    answers = [engine.answer(alternative, chosen) for alternative in read]
-    return _result(Shifts(engine, chosen, prob), answers, {"prob": prob, "refit": refit})
+    shifts = Shifts(fit, chosen, prob)
+    answers = engine.answers(read, progressbar, shifts.precise)
+    return _result(shifts, answers, {"prob": prob, "refit": refit, "random_seed": random_seed})
 
 
 def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> xr.Dataset:
-    chosen, nominal = shifts.quantities, shifts.nominal
-    shift = stacked([shifts.of(answer) for answer in answers])
+    chosen, effects = shifts.quantities, list(map(shifts.of, answers))
+    shift = stacked([effect.shift for effect in effects])
     variables: dict[str, Any] = {}
     for at, name in enumerate(STATISTICS):
         own = replace(shift, value=shift.value[..., at], mcse=shift.mcse[..., at])
-        variables[name] = _PAIR, nominal[:, at] + own.value
+        variables[name] = _PAIR, [effect.statistics[:, at] for effect in effects]
         variables["shift" if name == "mean" else f"{name}_shift"] = _PAIR, own
-        variables[f"posterior_{name}"] = "quantity", nominal[:, at]
-    variables["linear_shift"] = _PAIR, stacked([shifts.linear(answer) for answer in answers])
-    variables["log_bayes_factor"] = "alternative", stacked(list(map(_log_bayes_factor, answers)))
-    rows = list(map(_described, answers))
+        variables[f"posterior_{name}"] = "quantity", shifts.nominal[:, at]
+    variables |= {
+        "mean_mcse": (_PAIR, [effect.mean_mcse for effect in effects]),
+        "linear_shift": (_PAIR, stacked(list(map(shifts.linear, answers)))),
+        "log_bayes_factor": ("alternative", stacked([a.log_bayes_factor for a in answers])),
+    }
+    labels = np.array([element.label for element in chosen.elements])
+    rows = [_described(*pair, labels) for pair in zip(answers, effects, strict=True)]
     variables |= {name: ("alternative", [row[name] for row in rows]) for name in rows[0]}
     names = [answer.alternative.name for answer in answers]
     return build_result(
@@ -108,40 +114,36 @@ def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> 
         variables,
         {"alternative": names, **label_coords("quantity", chosen.elements)},
         main="shift",
-        posterior=shifts.engine.fit.posterior,
+        posterior=shifts.fit.posterior,
         settings=settings,
         quantities_left_out=chosen.left_out,
         priors=dict(zip(names, map(_curves, answers), strict=True)),
     )
 
 
-def _described(answer: Answer) -> dict[str, Any]:
-    weights, pareto_k = answer.weights, answer.pareto_k
+def _described(answer: Answer, effect: Effect, labels: Any) -> dict[str, Any]:
+    weights, pareto_k, effective_draws = answer.weights, answer.pareto_k, answer.effective_draws
     if weights is not None and np.isnan(pareto_k):
         # Ties leave no tail to fit: the weights are then bounded, or all on a few draws.
         pareto_k = -np.inf if weights.trusted[0] else np.inf
-    unnormalised = answer.reweighting.unnormalised if answer.reweighting else "it is a second fit"
+    if weights is not None and answer.method is Method.REWEIGHTED:
+        effective_draws = weights.effective_draws[0]
+    notes = [answer.note]
+    if np.isnan(answer.log_bayes_factor.value):
+        why = answer.alternative.unnormalised or "the two posteriors are too far apart to compare"
+        notes.append(f"no Bayes factor: {why}")
+    for name, exists in zip(("mean", "sd"), effect.moments.T, strict=True):
+        if not exists.all():
+            notes.append(f"tails too heavy for the {name} of {', '.join(labels[~exists])}")
     return {
         "pareto_k": pareto_k,
-        "effective_draws": np.nan if weights is None else weights.effective_draws[0],
+        "effective_draws": effective_draws,
         "method": answer.method.value,
-        "note": joined(unnormalised and f"no Bayes factor: {unnormalised}", answer.note),
+        "note": joined(*notes),
         "description": answer.alternative.description,
         "replaced": ", ".join(change.replaced for change in answer.alternative.changes),
     }
 
 
-def _log_bayes_factor(answer: Answer) -> Estimate:
-    rival, weights = answer.reweighting, answer.weights
-    if rival is None or weights is None or rival.unnormalised or not answer.weights_hold:
-        return Estimate(np.nan, np.nan)
-    batches, total = weights.batches, logsumexp(rival.log_weights)
-    sums = batches.sums(np.exp(rival.log_weights - total))
-    replicates = np.log(leave_one_out(sums) / leave_one_out(batches.sizes * 1.0))
-    return Estimate(total - np.log(len(rival.log_weights)), jackknife_error(replicates))
-
-
 def _curves(answer: Answer) -> dict[str, Any]:
-    suffixes = {"prior": "", "noise": " (noise)", "conditional": " (given its parents)"}
-    comparisons = answer.reweighting.comparisons if answer.reweighting else ()
-    return {c.change.key + suffixes[c.change.replaced]: c.curves() for c in comparisons}
+    return {k: v for change in answer.alternative.changes for k, v in change.curves().items()}

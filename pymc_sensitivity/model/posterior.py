@@ -1,14 +1,15 @@
 """The posterior's density: at a Fit's draws, and in coordinates that have no bounds."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit import Fit
@@ -16,11 +17,14 @@ from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.fit.draws import ALL, Selection, positions
 from pymc_sensitivity.model.graph import detach, placeholder, rebuild
 from pymc_sensitivity.model.hierarchy import informed_by_data
-from pymc_sensitivity.model.log_density import log_jacobians, log_terms
+from pymc_sensitivity.model.log_density import log_jacobians, log_terms, observed_values
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
+
+#: From points and their rows to a function's value and its (point, coordinate) gradient.
+WithGradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
 
 
 def density_size(fit: Fit) -> tuple[int, int]:
@@ -72,12 +76,13 @@ class Posterior:
     Continuous variables take PyMC's own transform. But where one of `blocks` makes a variable a
     location plus a scale times independent noise, its coordinates are the normal scores of that
     noise, so that centred, non-centred and rescaled forms of a model share one density.
+    Without `scores` they are the noise itself.
 
     Variables with point masses do not move. Each point takes them from a row of the trace.
     """
 
-    def __init__(self, fit: Fit, blocks: Sequence[PriorBlock] = ()) -> None:
-        self.fit, self._names = fit, term_names(fit)
+    def __init__(self, fit: Fit, blocks: Sequence[PriorBlock] = (), scores: bool = True) -> None:
+        self.fit, self._names, self._scores = fit, term_names(fit), scores
         self._inputs: list[_Input] = []
         self._values: dict[Variable, Variable] = {}
         self._jacobians: list[Variable] = []
@@ -103,11 +108,15 @@ class Posterior:
         if stays or _has_atom_at_an_end(flat):
             flat = flat[:, :0]
         elif len(blocks) == 1 and blocks[0].affine and blocks[0].perturbed != "declared density":
-            noise, marginal = blocks[0].elements, blocks[0].elements.marginal
-            z = noise.draws(fit, slice(None))
-            draws, flat = z.reshape(draws.shape), marginal.score(z)
+            z = blocks[0].elements.draws(fit, slice(None))
+            draws, flat = z.reshape(draws.shape), z
             location, scale = rebuild([pt.as_tensor(x) for x in blocks[0].affine], self._values)
             [value] = rebuild([value], {variable: location + scale * variable})
+            if self._scores:
+                marginal = blocks[0].elements.marginal
+                flat = marginal.score(z)
+            else:
+                self._jacobians.append(pt.log(pt.abs(scale)) + pt.zeros_like(variable))
         elif transform is not None:
             forward = transform.forward(rv, *rv.owner.inputs)
             [draws] = fit.evaluate([forward])
@@ -121,73 +130,98 @@ class Posterior:
         self._inputs.append(_Input(name, variable, draws, slot, marginal))
         return flat
 
+    def _detached(self, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
+        return detach([entry.variable for entry in self._inputs], outputs)
+
     @cached_property
-    def _graph(self) -> tuple[list[Variable], list[Variable], list[Variable]]:
-        """Inputs, the free variables' values, and the terms other than the scores' own priors."""
+    def _terms(self) -> list[Variable]:
+        """All but the scores' own priors."""
         names = [name for name in self._names if name not in self.scored]
         terms = rebuild(list(log_terms(self.fit.model, names).values()), self._values)
-        values = list(self._values.values())
-        inputs, outputs = detach(
-            [i.variable for i in self._inputs], [*values, *terms, *self._jacobians]
-        )
-        return inputs, outputs[: len(values)], outputs[len(values) :]
+        return [*terms, *self._jacobians]
 
     @cached_property
     def _evaluate(self) -> Any:
-        inputs, values, terms = self._graph
-        return compile_over_draws(inputs, [*values, *terms])
+        return compile_over_draws(*self._detached([*self._values.values(), *self._terms]))
 
     @cached_property
-    def _differentiate(self) -> Any:
-        inputs, _, terms = self._graph
-        total = summed(terms)
-        moving = [v for v, i in zip(inputs, self._inputs, strict=True) if _moves(i)]
+    def _constrain(self) -> Any:
+        return compile_over_draws(*self._detached(list(self._values.values())))
+
+    def _differentiated(self, terms: Sequence[Variable]) -> tuple[list[_Input], Any]:
+        """The inputs that a sum reads, and a function of them for the sum and its slopes."""
+        inputs, plain = self._detached(terms)
+        total = summed(plain)
+        read = set(ancestors([total]))
+        used = {v: entry for v, entry in zip(inputs, self._inputs, strict=True) if v in read}
+        moving = [v for v, entry in used.items() if _moves(entry)]
         slopes: Any = pt.grad(total, moving, disconnected_inputs="ignore")
-        return compile_over_draws(inputs, [total, *slopes])
+        return list(used.values()), compile_over_draws(list(used), [total, *slopes])
+
+    @cached_property
+    def _own_gradient(self) -> WithGradient:
+        return partial(self._gradient_of, *self._differentiated(self._terms))
+
+    def with_gradient(self, term: Variable | None = None) -> WithGradient:
+        """`gradient`, compiled; or the like for another term in the model's own variables."""
+        if term is None:
+            _ = self._own_gradient
+            return self.gradient
+        [term] = rebuild([term], {**observed_values(self.fit.model), **self._values})
+        return partial(self._gradient_of, *self._differentiated([term]))
+
+    def draws_at(self, points: Floats, rows: Ints) -> Fit:
+        return self._moved(self._constrain(*self._arguments(self._inputs, points, rows)), rows)
+
+    def _moved(self, values: list[Floats], rows: Ints) -> Fit:
+        named = zip(self._inputs, values, strict=True)
+        return self.fit.with_values({i.name: value for i, value in named if _moves(i)}, rows)
 
     def visit(self, points: Floats, rows: Ints) -> tuple[Fit, Floats]:
         """The draws at the points, and (point, term) log-densities less the scores' priors."""
-        outputs = self._evaluate(*self._arguments(points, rows))
-        n = len(self._inputs)
-        values = {i.name: v for i, v in zip(self._inputs, outputs[:n], strict=True) if _moves(i)}
+        outputs, n = self._evaluate(*self._arguments(self._inputs, points, rows)), len(self._inputs)
         terms = [np.empty((len(points), 0)), *(t.reshape(len(points), -1) for t in outputs[n:])]
-        return self.fit.with_values(values, rows), np.hstack(terms)
+        return self._moved(outputs[:n], rows), np.hstack(terms)
 
     def log_prior_of_scores(self, points: Floats) -> Floats:
         """What `visit` leaves out."""
         logs = (normal_logpdf(points[:, slot]).sum(axis=1) for slot in self.scored.values())
         return sum(logs, np.zeros(len(points)))
 
-    def log_density(self, points: Floats, rows: Ints) -> Floats:
-        return np.asarray(
-            self.visit(points, rows)[1].sum(axis=1) + self.log_prior_of_scores(points)
-        )
-
     def gradient(self, points: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The log-density and its (point, coordinate) gradient."""
-        arguments = self._arguments(points, rows)
-        total, *slopes = self._differentiate(*arguments)
-        gradient = np.empty(points.shape)
-        moving = [pair for pair in zip(self._inputs, arguments, strict=True) if _moves(pair[0])]
+        total, gradient = self._own_gradient(points, rows)
+        for slot in self.scored.values():
+            gradient[:, slot] -= points[:, slot]
+        return total + self.log_prior_of_scores(points), gradient
+
+    def _gradient_of(
+        self, used: list[_Input], function: Any, points: Floats, rows: Ints
+    ) -> tuple[Floats, Floats]:
+        arguments = self._arguments(used, points, rows)
+        total, *slopes = function(*arguments)
+        gradient = np.zeros(points.shape)
+        moving = [pair for pair in zip(used, arguments, strict=True) if _moves(pair[0])]
         for (entry, argument), slope in zip(moving, slopes, strict=True):
             slope = slope.reshape(len(points), -1)
             if entry.marginal is not None:
                 scores, z = points[:, entry.slot], argument.reshape(len(points), -1)
-                slope = slope * np.exp(normal_logpdf(scores) - entry.marginal.logpdf(z)) - scores
+                slope = slope * np.exp(normal_logpdf(scores) - entry.marginal.logpdf(z))
             gradient[:, entry.slot] = slope
-        return total + self.log_prior_of_scores(points), gradient
+        return np.broadcast_to(total, len(points)), gradient
 
-    def _arguments(self, points: Floats, rows: Ints) -> list[Any]:
+    def _arguments(self, inputs: list[_Input], points: Floats, rows: Ints) -> list[Any]:
         arguments = []
-        for entry in self._inputs:
-            drawn, flat = entry.draws[rows], points[:, entry.slot]
-            if np.array_equal(flat, self.draws[rows, entry.slot]):
-                arguments.append(drawn)
+        for entry in inputs:
+            flat = points[:, entry.slot]
+            if entry.marginal is None and _moves(entry):
+                arguments.append(flat.reshape(len(points), *entry.draws.shape[1:]))
+            elif entry.marginal is None or np.array_equal(flat, self.draws[rows, entry.slot]):
+                arguments.append(entry.draws[rows])
             else:
                 # Further out the prior has next to no mass, and quantiles are slow to find.
-                near = np.clip(flat, -FARTHEST_SCORE, FARTHEST_SCORE)
-                moved = flat if entry.marginal is None else entry.marginal.value(near)
-                arguments.append(moved.reshape(drawn.shape))
+                z = entry.marginal.value(np.clip(flat, -FARTHEST_SCORE, FARTHEST_SCORE))
+                arguments.append(z.reshape(len(points), *entry.draws.shape[1:]))
         return arguments
 
 

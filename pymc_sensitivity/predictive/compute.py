@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pymc_sensitivity.alternatives.alternative import Alternative, read_alternatives
-from pymc_sensitivity.alternatives.engine import Answer, Engine, Method
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.engine import Engine
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import known_dims
@@ -40,7 +41,7 @@ from pymc_sensitivity.results.trace import set_group
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.doubts import Doubt
-from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, refuse_few_draws
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers
 
 MOST_ALTERNATIVES = 50
 MOST_OBSERVATIONS = 200_000
@@ -98,7 +99,7 @@ def compute_predictive_sensitivity(
     curves : bool
         Whether to store the densities as well as the distances.
     random_seed : int, optional
-        For the Laplace draws, for variables that must be simulated, and for placing the grids.
+        For moved and Laplace draws, for variables that must be simulated, and for the grids.
     model : pymc.Model or bambi.Model, optional
         Defaults to the model in context.
     extend_inferencedata : bool
@@ -119,7 +120,6 @@ def compute_predictive_sensitivity(
     if coords is not None and not isinstance(coords, Mapping):
         raise SensitivityError('coords maps dimensions to labels, as in {"site": ["a", "b"]}.')
     fit, rng, data = bind(idata, model), np.random.default_rng(random_seed), data or {}
-    refuse_few_draws(fit.n_rows)
     selector = _selector(fit, var_names, filter_vars, None if data else coords)
     outcomes, skipped = _outcomes(fit, selector.variables, data, rng)
     chosen = [_positions(outcome, selector, coords, bool(data)) for outcome in outcomes]
@@ -132,8 +132,7 @@ def compute_predictive_sensitivity(
     alternatives = read_alternatives(fit, alternative, laplace=True)
     _refuse_alternatives(alternatives)
     _refuse_size(total, len(alternatives), points * curves)
-    engine = Engine(fit, rng=rng)
-    answers = [engine.answer(one) for one in alternatives]
+    answers = Engine(fit, random_seed).answers(alternatives, progressbar)
     batches, own_batches, doubts = _batches(fit, answers)
     count = min(map(len, [batches, *own_batches]))
     tables: list[Table] = []

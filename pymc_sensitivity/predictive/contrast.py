@@ -6,14 +6,11 @@ Whatever the alternative is, the draws are the nominal posterior's followed by a
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.bridge import log_odds
 from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated
-
-# Beyond this, a log ratio of densities gives a draw wholly to one side.
-LARGEST_LOG_RATIO = 600.0
 
 
 class Contrast(NamedTuple):
@@ -42,12 +39,8 @@ class Contrast(NamedTuple):
         the posteriors meet.
         """
         own = np.arange(len(batch)) >= n_nominal
-        centred = log_ratio - np.median(log_ratio[np.isfinite(log_ratio)])
-        # A heavy tail on one side must not push the other side's draws out of range.
-        clipped = np.clip(np.nan_to_num(centred), -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
-        reach = LARGEST_LOG_RATIO + 50
-        offset = brentq(lambda c: expit(clipped + c).sum() - own.sum(), -reach, reach, xtol=1e-13)
-        nominal, alternative = expit(-clipped - offset), expit(clipped + offset)
+        odds, _ = log_odds(log_ratio, int(own.sum()))
+        nominal, alternative = expit(-odds), expit(odds)
         weights = np.stack([nominal, alternative, nominal * alternative])
         totals = _totals(weights, batch)
         [counts] = _totals(own[None].astype(float), batch)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.alternatives.engine import Answer, Method
+from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.predictive.densities import Table
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.predictive import DISTANCES

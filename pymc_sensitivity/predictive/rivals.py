@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_sensitivity.alternatives.engine import Answer, Method
+from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.second_fit import at_draws_of, parameters
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit

@@ -11,15 +11,13 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
 from pymc_sensitivity.stats.thresholds import (
     FEWEST_WEIGHTED_DRAWS,
-    FINITE_VARIANCE_K,
     HIGHEST_PARETO_K,
 )
-from pymc_sensitivity.stats.usable import varies
 
 # Pareto smoothing needs five draws in a tail of one fifth.
 _FEWEST_TO_SMOOTH = 25
 _MOST_HALVINGS = 12
-_NEARLY_EQUAL, _NEARLY_EFFICIENT = 3.0, 0.9
+_NEARLY_EQUAL = 3.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,10 @@ class Weights:
     def effective_draws(self) -> Floats:
         return np.nan_to_num(self.values.shape[1] * self.efficiency * self.relative_efficiency)
 
+    @property
+    def nearly_equal(self) -> Bools:
+        return np.asarray(self.values.max(axis=1) <= _NEARLY_EQUAL)
+
     def doubts(self, n_chains: int) -> tuple[Doubt, ...]:
         """Why each set cannot be used."""
         mixing = mixing_doubt(np.where(self.trusted, self.values.T, 1), n_chains)
@@ -56,18 +58,6 @@ class Weights:
         if self.pareto_k[at] > pareto_k_limit(n):
             return f"Pareto k is {self.pareto_k[at]:.2f}: the draws do not reach this posterior"
         return f"the weights rest on about {self.effective_draws[at]:.0f} of the {n:,} draws"
-
-    def tail_doubt(self, values: Floats) -> Doubt:
-        """Which columns of (draw, quantity) are too heavy-tailed for the first set's own tail."""
-        texts = np.full(values.shape[1], "", object)
-        heavy = self.pareto_k[0] > FINITE_VARIANCE_K and self.efficiency[0] <= _NEARLY_EFFICIENT
-        for at in np.flatnonzero(varies(values) & heavy & self.trusted[0]):
-            standard = (values[:, at] - values[:, at].mean()) / values[:, at].std()
-            terms = self.values[0] * np.hypot(1, standard)
-            _, pareto_k = pareto_smoothed(terms, self.relative_efficiency[0])
-            if pareto_k > pareto_k_limit(len(values)):
-                texts[at] = f"Pareto k is {pareto_k:.2f} for this quantity"
-        return Doubt(Cause.WEIGHTS, texts)
 
 
 def pareto_k_limit(n_draws: int) -> float:
@@ -115,6 +105,18 @@ def shortened(log_weights: Floats) -> tuple[Floats, Floats]:
             break
         power[left] /= 2
     return values, np.where(np.isnan(values[:, 0]), np.nan, power)
+
+
+def tempered(log_weights: Floats, effective_draws: int) -> Floats:
+    """One set of weights, raised to the highest power of a half that leaves so many effective."""
+    allowed = np.isfinite(log_weights)
+    values, power = np.ones(len(log_weights)), 1.0
+    for _ in range(4 * _MOST_HALVINGS if allowed.any() else 0):
+        [values] = _normalised(np.where(allowed, power * log_weights, -np.inf)[None])
+        if _efficiency(values[None])[0] * len(values) >= min(effective_draws, 0.9 * allowed.sum()):
+            break
+        power /= 2
+    return values
 
 
 def _normalised(log_weights: Floats) -> Floats:

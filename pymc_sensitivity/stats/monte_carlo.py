@@ -139,13 +139,3 @@ def jackknife_covariance(left: Floats, right: Floats) -> Floats:
 def batch_means_error(means: Floats) -> Floats:
     """Standard error of the average of (batch, ...) means, or of other independent estimates."""
     return np.asarray(means.std(axis=0, ddof=1) / np.sqrt(len(means)))
-
-
-def statistic_errors(values: Floats, n_chains: int, levels: Sequence[float]) -> Floats:
-    """Monte Carlo errors of the mean, the sd and each quantile, as (quantity, statistic)."""
-    from arviz_stats.base import array_stats  # Slow to import, and the default call can do without.
-
-    chains = values.T.reshape(values.shape[1], n_chains, -1)
-    errors = [array_stats.mcse(chains, method=method) for method in ("mean", "sd")]
-    errors += [array_stats.mcse(chains, method="quantile", prob=level) for level in levels]
-    return np.column_stack(errors)

@@ -51,6 +51,14 @@ HIGHEST_PARETO_K = 0.7
 FINITE_VARIANCE_K = 0.5
 #: The effective draws that weights must leave. Convention: half of what chains must have.
 FEWEST_WEIGHTED_DRAWS = 50
+#: The share of a posterior that may lie beyond the last draw. For a normal one, that moves an end
+#: of the 95% interval by 0.03 sd.
+MOST_UNSEEN = 0.002
+#: Draws are moved when weights leave less than this share of their precision. Convention.
+LEAST_EFFICIENCY = 0.25
+#: They are also moved when a shift's error is above this many posterior sds and this share of it:
+#: a third of what the trial against refits accepts.
+PRECISE_SDS, PRECISE_SHARE = 0.1, 0.2 / 3
 
 # Norms. All are conventions.
 

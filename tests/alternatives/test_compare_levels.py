@@ -103,14 +103,17 @@ def test_levels_of_a_varying_intercept_model(centred):
     assert (table["variable"] == "effect").sum() == 60
 
 
-@pytest.mark.parametrize(
-    ("prior", "reason"), [(pm.Normal.dist(8, 0.2), "draws"), (pm.Uniform.dist(50, 60), "zero")]
-)
-def test_weights_that_cannot_be_trusted_are_flagged(chain, prior, reason):
+def test_a_wider_stage_is_answered_by_moved_draws(chain):
     model, idata = chain
-    table = pms.compare_levels(idata, {"theta5": prior}, model=model)
-    assert not table["reliable"].any()
-    assert table["reason"].str.contains(reason).all()
+    wider = [1, 1, 1, 8, 1, 1]
+    table = pms.compare_levels(
+        idata, {"theta3": lambda theta4: pm.Normal.dist(theta4, 8)}, model=model
+    )
+    exact = normal_chain.total_variations(SDS, wider, Y)
+    assert (table.attrs["method"], table["reliable"].all()) == ("moved", True)
+    assert (abs(table["total_variation"] - exact) < 3 * table["total_variation_mcse"]).all()
+    assert table["total_variation_mcse"].max() < 0.02
+    assert exact.max() < table.attrs["joint_total_variation"] < 1
 
 
 def test_a_second_trace_is_matched_by_label_and_checked():

@@ -9,7 +9,7 @@ from scipy import stats
 import pymc_sensitivity as pms
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.edited_model import edited_model
-from pymc_sensitivity.alternatives.log_weights import Weigher
+from pymc_sensitivity.alternatives.engine import weigh
 from pymc_sensitivity.model.fit import bind
 
 N = 8000
@@ -47,10 +47,6 @@ def hierarchy(centred=True):
             draws = {"z": (theta - mu[:, None]) / 1.5, "theta": theta}
         pm.Normal("y", effect, 1, observed=Y)
     return trace(dict.fromkeys(draws, ("g",)), {"g": list("abc")}, mu=mu, **draws), model
-
-
-def reweightings(fit, given):
-    return [Weigher(fit).reweighting(one.changes) for one in read_alternatives(fit, given)]
 
 
 def first(result):
@@ -160,33 +156,65 @@ def test_an_element_and_several_priors_at_once():
     assert abs(row["mean"] - (1 + precision @ Y) / (1 + precision.sum())) < 0.03
 
 
-def bounded(prior):
-    with pm.Model() as model:
-        pm.Normal("y", prior(), 1, observed=1.0)
-    return trace(x=stats.truncnorm(-1, 1, 1).rvs(N, random_state=0)), model
+GRID = np.arange(-12, 14, 1e-3) + 5e-4
+FLAT, HALF_FLAT = stats.uniform(-20, 40), stats.uniform(0, 40)
+
+
+def by_quadrature(prior):
+    """The posterior on the grid, and the evidence, after one N(x, 1) observation at 1."""
+    mass = prior.pdf(GRID) * stats.norm.pdf(1, GRID) * 1e-3
+    return mass / mass.sum(), mass.sum()
+
+
+PRIORS = {
+    "narrow": (lambda: pm.Uniform.dist(0, 2), stats.uniform(0, 2)),
+    "wider": (lambda: pm.Uniform.dist(0, 3), stats.uniform(0, 3)),
+    "inside": (lambda: pm.Uniform.dist(0.2, 1.5), stats.uniform(0.2, 1.3)),
+    "apart": (lambda: pm.Uniform.dist(4, 5), stats.uniform(4, 1)),
+    "vague": (lambda: pm.Uniform.dist(0, 100), stats.uniform(0, 100)),
+    "tight": (lambda: pm.HalfNormal.dist(0.35), stats.halfnorm(0, 0.35)),
+    "half": (lambda: pm.HalfNormal.dist(5), stats.halfnorm(0, 5)),
+    "unit": (lambda: pm.HalfNormal.dist(1), stats.halfnorm(0, 1)),
+    "normal": (lambda: pm.Normal.dist(0, 5), stats.norm(0, 5)),
+    "far": (lambda: pm.Normal.dist(9, 0.3), stats.norm(9, 0.3)),
+    "half flat": (pm.HalfFlat.dist, HALF_FLAT),
+    "flat": (pm.Flat.dist, FLAT),
+}
 
 
 @pytest.mark.parametrize(
-    ("nominal", "alternative", "reliable"),
+    ("nominal", "alternative", "method"),
     [
-        (lambda: pm.Uniform("x", 0, 2), lambda: pm.Uniform.dist(0, 3), False),
-        (lambda: pm.Uniform("x", 0, 2), lambda: pm.HalfNormal.dist(0.35), False),
-        (lambda: pm.Uniform("x", 0, 2), lambda: pm.Uniform.dist(0.2, 1.5), True),
-        (lambda: pm.Uniform("x", 0, 100), lambda: pm.HalfNormal.dist(1), True),
-        (lambda: pm.Uniform("x", 0, 100), pm.HalfFlat.dist, False),
-        (lambda: pm.HalfFlat("x"), lambda: pm.Normal.dist(0, 1), False),
-        (lambda: pm.HalfNormal("x", 5), lambda: pm.Normal.dist(0, 5), False),
-        (lambda: pm.HalfNormal("x", 5), lambda: pm.HalfStudentT.dist(3, 2), True),
-        (lambda: pm.InverseGamma("x", 0.001, 0.001), lambda: pm.Exponential.dist(1), True),
+        ("narrow", "wider", "moved"),
+        ("narrow", "tight", "moved"),
+        ("narrow", "inside", "reweighted"),
+        ("narrow", "apart", "moved"),
+        ("vague", "unit", "reweighted"),
+        ("vague", "half flat", "moved"),
+        ("half flat", "normal", "moved"),
+        ("half", "normal", "moved"),
+        ("tight", "half", "moved"),
+        ("normal", "far", "moved"),
+        ("flat", "tight", "moved"),
     ],
 )
-def test_support(nominal, alternative, reliable):
-    idata, model = bounded(nominal)
-    row = first(pms.what_if(idata, {"x": alternative()}, model=model))
-    assert row["reliable"] == reliable
-    if not reliable:
-        assert "outside the nominal support" in row["reason"].item()
+def test_any_support_and_any_distance(nominal, alternative, method):
+    (build, before), (rival, after) = PRIORS[nominal], PRIORS[alternative]
+    with pm.Model() as model:
+        pm.Normal("y", model.register_rv(build(), "x"), 1, observed=1.0)
+    (old, old_evidence), (new, new_evidence) = by_quadrature(before), by_quadrature(after)
+    idata = trace(x=np.interp(rng().random(N), old.cumsum(), GRID + 5e-4))
+    row = first(pms.what_if(idata, {"x": rival()}, model=model))
+    assert (row["method"], row["reliable"]) == (method, True)
+    assert_near(row, "mean", new @ GRID)
+    assert row["mean_mcse"] < 0.04
+    ends = [np.interp(0.975, mass.cumsum(), GRID) for mass in (old, new)]
+    assert_near(row, "upper_shift", ends[1] - ends[0])
+    if "flat" in nominal + alternative:
         assert np.isnan(row["log_bayes_factor"])
+    else:
+        assert_near(row, "log_bayes_factor", np.log(new_evidence / old_evidence))
+        assert row["log_bayes_factor_mcse"] < 0.2
 
 
 def test_discrete_prior():
@@ -197,6 +225,7 @@ def test_discrete_prior():
     result = pms.what_if(idata, rivals, model=model)
     assert_near(first(result), "shift", 0.6)
     assert result["reliable"].values.ravel().tolist() == [True, False]
+    assert "k is discrete: refit=True" in result["reason"].values[1, 0]
 
 
 def test_multivariate_priors():
@@ -213,13 +242,8 @@ def test_multivariate_priors():
     result = pms.what_if(idata, rivals, model=model)
     assert_near(first(result), "shift", 1 / 6)
     assert_near(result.isel(alternative=1).sel(quantity="s[0]"), "sd_shift", -0.3 * (2 / 3) ** 0.5)
-    assert result["reliable"].all("quantity").values.tolist() == [True, True, False]
-
-
-@pytest.mark.parametrize("rival", [lambda: pm.Normal.dist(6, 0.3), lambda: pm.Uniform.dist(20, 21)])
-def test_an_alternative_beyond_the_draws_is_unreliable(rival):
-    idata, model = located()
-    assert not pms.what_if(idata, {"x": rival()}, model=model)["reliable"].any()
+    assert_near(result.isel(alternative=2).sel(quantity="s[0]"), "sd_shift", 1 - (2 / 3) ** 0.5)
+    assert result["reliable"].all()
 
 
 def test_unmixed_chains_are_unreliable():
@@ -285,11 +309,11 @@ def test_result_holds_both_densities_and_can_be_saved(tmp_path):
 def test_the_edited_model_is_the_nominal_one_times_the_weights(alternative):
     idata, model = hierarchy()
     fit, before = bind(idata, model), dict(model.named_vars)
-    [rival] = reweightings(fit, alternative())
+    [rival] = read_alternatives(fit, alternative())
     point = {"mu": fit.values("mu")[0, 0], "theta": fit.values("theta")[0]}
-    edited = edited_model(model, rival.comparisons)
+    edited = edited_model(model, rival.changes)
     new, old = (m.compile_fn(m.logp(), mode="FAST_COMPILE")(point) for m in (edited, model))
-    assert new - old == pytest.approx(rival.log_weights[0], abs=1e-6)
+    assert new - old == pytest.approx(weigh(rival.changes, fit).log_weights[0], abs=1e-6)
     assert dict(model.named_vars) == before
 
 
@@ -302,14 +326,16 @@ def test_a_model_with_named_axes():
         theta = pmd.Normal("theta", pmd.Normal("mu", 0, 2), 1.5, dims="g")
         pmd.Normal("y", theta, 1, observed=pmd.as_xtensor(Y, dims=("g",)))
     fit, noise = bind(idata, model), {"theta": pm.StudentT.dist(4)}
-    [expected] = reweightings(bind(idata, plain), noise)
+    plain_fit = bind(idata, plain)
+    expected = weigh(read_alternatives(plain_fit, noise)[0].changes, plain_fit)
     point = {"mu": fit.values("mu")[0, 0], "theta": fit.values("theta")[0]}
     old = plain.compile_fn(plain.logp(), mode="FAST_COMPILE")(point)
-    for rival in reweightings(
+    for rival in read_alternatives(
         fit, [noise, {"theta": lambda mu: pmd.StudentT.dist(4, mu=mu, sigma=1.5)}]
     ):
-        np.testing.assert_allclose(rival.log_weights, expected.log_weights, atol=1e-5)
-        edited = edited_model(model, rival.comparisons)
+        found = weigh(rival.changes, fit)
+        np.testing.assert_allclose(found.log_weights, expected.log_weights, atol=1e-5)
+        edited = edited_model(model, rival.changes)
         new = edited.compile_fn(edited.logp(), mode="FAST_COMPILE")(point)
         assert new - old == pytest.approx(expected.log_weights[0], abs=1e-5)
 
@@ -324,8 +350,14 @@ def test_refit_of_a_discrete_prior():
     assert_near(row, "sd_shift", 2 - (2 / 3) ** 0.5)
 
 
-@pytest.mark.slow
-def test_refit_goes_beyond_the_nominal_support():
+@pytest.mark.parametrize(
+    ("refit", "methods"),
+    [
+        (True, ["moved", "moved", "reweighted"]),
+        pytest.param("always", ["refit"] * 3, marks=pytest.mark.slow),
+    ],
+)
+def test_one_element_or_all_go_beyond_the_nominal_support(refit, methods):
     with pm.Model() as model:
         x = pm.Uniform("x", 0, 2, shape=2, initval=[1, 1])
         pm.Normal("y", x, 1, observed=[1.0, 1.0])
@@ -335,8 +367,8 @@ def test_refit_goes_beyond_the_nominal_support():
         {"x[0]": pm.Normal.dist(-3, 1)},
         {"x": pm.Uniform.dist(0, 1.5)},
     ]
-    result = pms.what_if(idata, rivals, model=model, refit=True, sample_kwargs=QUICK)
-    assert result["method"].values.tolist() == ["refit", "refit", "reweighted"]
+    result = pms.what_if(idata, rivals, model=model, refit=refit, sample_kwargs=QUICK)
+    assert result["method"].values.tolist() == methods
     assert result["reliable"].all()
     for (alternative, quantity), truth in np.ndenumerate([[-2, -2], [-2, 0]]):
         assert_near(result.isel(alternative=alternative, quantity=quantity), "shift", truth)

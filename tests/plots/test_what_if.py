@@ -4,13 +4,13 @@ import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
-from tests.alternatives.test_what_if import hierarchy, located
+from tests.alternatives.test_what_if import hierarchy, located, trace
 
 
 @pytest.fixture(scope="module")
 def result():
     idata, model = hierarchy(centred=False)
-    rivals = {"$near": {"mu": pm.Normal.dist(0, 1)}, "far": {"mu": pm.Normal.dist(9, 0.5)}}
+    rivals = {"$near": {"mu": pm.Normal.dist(0, 1)}, "unmixed": trace(mu=np.linspace(8, 10, 4000))}
     return pms.what_if(idata, rivals, model=model)
 
 

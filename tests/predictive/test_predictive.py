@@ -294,10 +294,13 @@ def test_the_influence_on_the_predictive_density_is_equation_2(discrete):
     ).all()
 
 
-def test_untrustworthy_weights_are_flagged():
-    result = compute(regression(n=1000), [{"beta": pm.Normal.dist(4, 0.1)}, NARROW])
-    assert result["reliable"].all("observation").values.tolist() == [False, True]
-    assert "draws" in result["reason"].values[0, 0]
+def test_a_far_prior_is_answered_by_moved_draws():
+    result = compute(regression(), [{"beta": pm.Normal.dist(0, 0.05)}, NARROW])
+    assert result["method"].values.tolist() == ["moved", "reweighted"]
+    assert result["reliable"].all()
+    for name, truth in regression_distances(X, prior_sd=0.05).items():
+        assert (abs(result[name][0] - truth) < 4 * result[f"{name}_mcse"][0]).all()
+        assert (result[f"{name}_mcse"][0] < 0.1 * truth).all()
 
 
 def test_the_group_is_stored_attached_and_goes_stale(tmp_path):

@@ -99,7 +99,8 @@ def test_further_results_get_their_sections(tmp_path):
         (idata["predictive_sensitivity"], "kl"),
     ):
         assert with_error(result[name].item(), result[f"{name}_mcse"].item()) in page.text
-    rivals = pms.what_if(idata, {"far": {"mu": pm.Normal.dist(9, 0.5)}, "near": wider}, model=model)
+    unmixed = trace_of(model, mu=np.linspace(8, 10, 2000))
+    rivals = pms.what_if(idata, {"far": unmixed, "near": wider}, model=model)
     page = Page(pms.report(idata, tmp_path / "page.html", results=rivals))
     far, near = (row for row in page.rows if row[:2] in (["far", "mu"], ["near", "mu"]))
     assert "unreliable" in far and "±" not in "".join(far) and "±" in "".join(near)

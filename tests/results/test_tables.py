@@ -11,7 +11,7 @@ from pymc_sensitivity.results.analyses import ANALYSES
 from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
 from tests.traces import trace_of
 
-NEAR, FAR = {"a": pm.Normal.dist(0.3, 1)}, {"a": pm.Normal.dist(9, 0.1)}
+NEAR = {"a": pm.Normal.dist(0.3, 1)}
 QUICK = {"var_names": "a", "prior_var_names": "a", "method": "series"}
 CALLS = {
     "what_if": (lambda t, m: pms.what_if(t, NEAR, model=m), "shift"),
@@ -56,7 +56,8 @@ def test_a_dozen_draws_are_refused(name):
 
 def test_unreliable_figures_are_withheld_and_explained():
     idata, model = fitted()
-    result = pms.what_if(idata, {"near": NEAR, "<far>": FAR}, model=model)
+    unmixed = trace_of(model, a=np.linspace(8, 10, 4000))
+    result = pms.what_if(idata, {"near": NEAR, "<far>": unmixed}, model=model)
     table = pms.summary(result, top=2)
     assert table.index[0] == ("near", "a")
     assert table["mean"].isna().tolist() == [False, True]

@@ -1,7 +1,7 @@
 """Read the alternative priors that a user names."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import (
     has_dims,
@@ -23,14 +24,16 @@ from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.declared import lineage, parents_of
 from pymc_sensitivity.model.priors.rules.describe import describe
 from pymc_sensitivity.model.priors.rules.dispatch import distribution_of, support_axes
+from pymc_sensitivity.model.priors.rules.law import Declined, tensors_of
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.results.selection import match_names
+from pymc_sensitivity.stats.marginals.derived import Scaled
 
 EXAMPLE = '{"tau": pm.HalfNormal.dist(1)}'
 
 
 @dataclass(frozen=True)
-class Change:
+class NewPrior:
     """A new distribution for one free variable, or for one of its elements."""
 
     key: str
@@ -50,21 +53,11 @@ class Change:
         return slice(None) if self.position is None else slice(self.position, self.position + 1)
 
     def __str__(self) -> str:
-        return f"{self.key}{' noise' * (self.replaced == 'noise')} ~ {self.new.family}"
+        what = f"{self.key} noise" if self.replaced == "noise" else self.key
+        return f"{what} ~ {self.new.family}"
 
 
-def read_changes(fit: Fit, priors: Priors, given: Mapping[str, Any]) -> tuple[Change, ...]:
-    changes = tuple(_change(fit, priors, key, value) for key, value in given.items())
-    whole = {change.variable for change in changes if change.position is None}
-    if twice := [c for c in changes if c.position is not None and c.variable in whole]:
-        raise SensitivityError(
-            f"An alternative changes both {twice[0].variable!r} and {twice[0].key!r}. "
-            "Give one distribution with an array of parameters."
-        )
-    return changes
-
-
-def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
+def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     name, position = _locate(fit, priors, key)
     variable, old = priors.free[name], priors.subject(name)
     if name in fit.missing:
@@ -98,7 +91,7 @@ def _change(fit: Fit, priors: Priors, key: str, given: Any) -> Change:
         kind = "discrete" if is_discrete(old.dist) else "continuous"
         raise SensitivityError(f"{name!r} is {kind}, so its alternative must be {kind} too.")
     new = replace(old, family=describe(dist, old.scope), dist=dist)
-    return Change(key, old, new, position, replaced)
+    return NewPrior(key, old, new, position, replaced)
 
 
 def _locate(fit: Fit, priors: Priors, key: Any) -> tuple[str, int | None]:
@@ -167,3 +160,17 @@ def log_density(subject: Subject, value: TensorVariable) -> TensorVariable:
             f"PyMC cannot give the density of {subject.name!r} under {subject.family}: {error}"
         ) from error
     return rebuild([term], {at: value, **restore})[0]  # type: ignore[return-value]
+
+
+def location_and_scale(prior: NewPrior) -> tuple[Any, Any]:
+    old = prior.old
+    try:
+        law = None if support_axes(old.dist) else old.scope.law(old.dist)
+    except Declined:
+        law = None
+    if isinstance(law, Scaled) and all(constant_value(t) is not None for t in tensors_of(law.base)):
+        return law.location, law.scale
+    raise SensitivityError(
+        f"the noise of {prior.variable} is not a shift and a scaling of it, so give a function "
+        "of its parents"
+    )

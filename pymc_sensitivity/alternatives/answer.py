@@ -1,0 +1,71 @@
+"""The posterior under one alternative."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+
+from pymc_sensitivity.alternatives.alternative import Alternative
+from pymc_sensitivity.alternatives.change import Weighing
+from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.importance import Weights
+from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.usable import quantity_doubts
+
+
+class Method(StrEnum):
+    REWEIGHTED = "reweighted"
+    MOVED = "moved"
+    REFIT = "refit"
+    SECOND_FIT = "second fit"
+    LAPLACE = "laplace"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Weights on the nominal draws, or draws of its own."""
+
+    alternative: Alternative
+    method: Method
+    doubts: tuple[Doubt, ...] = ()
+    #: For changes to the model, whichever method then answered.
+    weighing: Weighing | None = None
+    weights: Weights | None = None
+    #: Whether figures that rest on the weights can be given.
+    weights_hold: bool = False
+    #: Its own draws. A second trace that came without its model has none.
+    fit: Fit | None = None
+    n_chains: int = 1
+    #: Log of its density over the nominal one, at the nominal draws and then at its own.
+    log_ratio: Floats | None = None
+    log_bayes_factor: Estimate = field(default=Estimate(np.nan, np.nan))
+    #: Of moved draws, and the batched gradients that they took.
+    effective_draws: float = np.nan
+    steps: int = 0
+    note: str = ""
+
+    @property
+    def pareto_k(self) -> float:
+        return np.nan if self.weights is None else float(self.weights.pareto_k[0])
+
+    def with_factor(self, log_ratio: Estimate) -> Self:
+        """Take a ratio of normalising constants as the Bayes factor, if it is one."""
+        return self if self.alternative.unnormalised else replace(self, log_bayes_factor=log_ratio)
+
+    def draws_of(self, nominal: Fit, quantities: Quantities) -> tuple[Floats, tuple[Doubt, ...]]:
+        """The (draw, quantity) values at its own draws, and all that is wrong with them."""
+        if (second := self.alternative.second_fit) is not None:
+            values, known = second.draws_of(nominal, quantities)
+            lack, where = "not in the other trace", " in the other trace"
+        else:
+            assert self.fit is not None
+            values, known = quantities.at(self.fit), quantities.recomputable
+            lack = "the quantity cannot be computed from the free variables at new draws"
+            where = " under the alternative"
+        own = [doubt.worded(after=where) for doubt in quantity_doubts(values, self.n_chains)]
+        own = [replace(doubt, text=np.where(known, doubt.text, "")) for doubt in own]
+        return values, (*self.doubts, Doubt.where(~known, Cause.NOT_COMPUTED, lack), *own)

@@ -1,0 +1,73 @@
+"""One change to a model. An alternative is any number of them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import Doubt
+
+if TYPE_CHECKING:
+    from pymc_sensitivity.alternatives.edited_model import ModelEditor
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What a change makes of each draw."""
+
+    #: (draw,) log of the changed density over the nominal one.
+    log_weights: Floats
+    #: (draw,) the sum of each independent factor's ratio, less one. Its covariance with a quantity
+    #: is the slope of that quantity's mean as the change is mixed in. NaN if that means nothing.
+    direction: Floats | float = np.nan
+
+    def __add__(self, other: "Weighing") -> "Weighing":
+        with np.errstate(invalid="ignore"):
+            return Weighing(self.log_weights + other.log_weights, self.direction + other.direction)
+
+
+class Change(ABC):
+    """A kind of change needs only `log_ratio`, and then can be reweighted, moved and refitted."""
+
+    #: What is changed, as the user would name it.
+    key: str
+    #: What kind of thing that is, for the result's `replaced`.
+    replaced: str
+    #: The free variables whose prior is changed.
+    variables: tuple[str, ...] = ()
+    #: Why the ratio of the two normalising constants is no Bayes factor; empty if it is one.
+    unnormalised: str = ""
+    #: Whether both densities are positive in the same places. If not, override `edit`.
+    keeps_support: bool = True
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Such as "tau ~ HalfNormal(1)"."""
+
+    @abstractmethod
+    def log_ratio(self) -> TensorVariable:
+        """Log of the changed density over the nominal one, from the model's own variables."""
+
+    def weigh(self, fit: Fit) -> Weighing:
+        """At any draws of the nominal model."""
+        return Weighing(np.broadcast_to(fit.evaluate([self.log_ratio().sum()])[0], fit.n_rows))
+
+    def doubts(self) -> tuple[Doubt, ...]:
+        """Why the nominal draws cannot speak for the change, whatever their weights."""
+        return ()
+
+    def unseen_share(self, fit: Fit) -> float:
+        """How much of the changed posterior may lie beyond the draws; NaN if that is not known."""
+        return np.nan
+
+    def edit(self, editor: "ModelEditor") -> None:
+        """Make the change in a copy of the model."""
+        editor.add_term(self.log_ratio())
+
+    def curves(self) -> dict[str, Any]:
+        """By title, the densities that `plot_what_if` draws."""
+        return {}

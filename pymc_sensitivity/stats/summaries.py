@@ -1,0 +1,91 @@
+"""The mean, the sd and some quantiles of draws, each with its error, where they exist."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.importance import pareto_smoothed
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
+from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K, HIGHEST_PARETO_K
+from pymc_sensitivity.stats.usable import varies
+
+# A tail is fitted only where one draw holds this share of the sum of squares.
+_SUSPECT_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The mean, the sd and then each quantile, as (quantity, statistic)."""
+
+    value: Floats
+    #: (batch, quantity, statistic): to first order, how far each batch alone would be from that.
+    deviations: Floats
+
+    @property
+    def mcse(self) -> Floats:
+        return batch_means_error(self.deviations)
+
+
+class SortedDraws:
+    """(draw, quantity) values, sorted once for any number of weightings."""
+
+    def __init__(self, values: Floats, batches: Batches) -> None:
+        self.values, self.batches = values, batches
+        self.order = np.argsort(np.ascontiguousarray(values.T), axis=1)
+
+    def summary(self, levels: Sequence[float], weights: Floats | None = None) -> Summary:
+        """Under weights that average one."""
+        n, count = self.values.shape
+        weights = np.ones(n) if weights is None else weights
+        with np.errstate(all="ignore"):
+            parts = [self._summary(run, levels, weights) for run in chunks(count, 4 * n)]
+        values, deviations = zip(*parts, strict=True)
+        return Summary(np.concatenate(values), np.concatenate(deviations, axis=1))
+
+    def _summary(
+        self, run: slice, levels: Sequence[float], weights: Floats
+    ) -> tuple[Floats, Floats]:
+        values, order, n = self.values[:, run], self.order[run], len(weights)
+        ordered, sorted_weights = np.take_along_axis(values.T, order, axis=1), weights[order]
+        below = (sorted_weights.cumsum(axis=1) - sorted_weights / 2) / n
+
+        def by_batch(terms: Floats) -> Floats:
+            sums = self.batches.product_sums(weights[None], terms)[:, 0]
+            return np.asarray(sums / self.batches.sizes[:, None])
+
+        def quantiles(probabilities: Floats) -> Floats:
+            """From (quantity, k) to the same. Draws without weight are passed over."""
+            rows = zip(probabilities, below, ordered, sorted_weights > 0, strict=True)
+            return np.array([np.interp(p, cdf[kept], x[kept]) for p, cdf, x, kept in rows])
+
+        mean = weights @ values / n
+        squares = (values - mean) ** 2
+        sd = np.sqrt(weights @ squares / n)
+        found = quantiles(np.tile(levels, (len(mean), 1)))
+        deviations = [
+            by_batch(values - mean),
+            by_batch(squares - sd**2) / np.where(sd > 0, 2 * sd, 1),
+        ]
+        for level, quantile in zip(levels, found.T, strict=True):
+            # The error of the probability below it, read off the draws' own quantile function.
+            shortfall = by_batch(level - (values <= quantile))
+            reach = 2 * np.maximum(batch_means_error(shortfall), np.sqrt(level * (1 - level) / n))
+            low, high = quantiles(level + np.outer(reach, [-1, 1])).T
+            deviations.append(shortfall * (high - low) / (2 * reach))
+        return np.column_stack([mean, sd, found]), np.stack(deviations, axis=-1)
+
+
+def has_moments(values: Floats, weights: Floats | float = 1.0) -> Bools:
+    """(quantity, 2): whether the tails of (draw, quantity) allow a mean, and an sd."""
+    pareto_k = np.zeros(values.shape[1])
+    with np.errstate(all="ignore"):
+        sizes = np.abs(values - values.mean(axis=0)).T * weights
+        suspect = sizes.max(axis=1) ** 2 > _SUSPECT_SHARE * (sizes**2).sum(axis=1)
+    for at in np.flatnonzero(suspect & varies(values)):
+        _, pareto_k[at] = pareto_smoothed(
+            np.abs(values[:, at] - np.median(values[:, at])) * weights, 1
+        )
+    return ~(pareto_k[:, None] > [HIGHEST_PARETO_K, FINITE_VARIANCE_K])

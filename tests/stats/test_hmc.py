@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from pymc_sensitivity.stats.bridge import bridge, log_evidence
+from pymc_sensitivity.stats.hmc import run_chains
+from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.preconditioner import Preconditioner, ScaledNoise
+from pymc_sensitivity.stats.summaries import SortedDraws, has_moments
+from pymc_sensitivity.stats.unseen import unseen_share
+
+
+def normal(mean, precision):
+    def target(points):
+        gradient = (mean - points) @ precision
+        return ((points - mean) * gradient).sum(axis=1) / 2, gradient
+
+    return target
+
+
+@pytest.mark.parametrize("dimension", [1, 6, 200])
+def test_chains_reach_a_far_and_narrow_normal(dimension):
+    rng = np.random.default_rng(dimension)
+    sd, mean = np.geomspace(0.01, 30, dimension), rng.normal(0, 15, dimension)
+    correlation = 0.1 * np.eye(dimension) + 0.9
+    target = normal(mean, np.linalg.inv(correlation * np.outer(sd, sd)))
+    start = rng.normal(size=(128, dimension))
+    chains = run_chains(target, start, rng, effective_draws=2000, most_steps=3000)
+    assert not chains.fault
+    white = (chains.points.reshape(-1, dimension) - mean) / sd
+    np.testing.assert_allclose(white.mean(axis=0), 0, atol=0.08)
+    np.testing.assert_allclose(white.std(axis=0), 1, atol=0.08)
+
+
+def test_two_errors_of_moved_draws_cover_a_skewed_density():
+    """The log of a Gamma(2) variable, from draws of another density."""
+    exact = np.array([2, 2**0.5, *stats.gamma(2).ppf([0.025, 0.975])])
+    covered = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        chains = run_chains(
+            lambda x: ((2 * x - np.exp(x))[:, 0], 2 - np.exp(x)),
+            rng.normal(-2, 0.2, (256, 1)),
+            rng,
+            effective_draws=2000,
+            most_steps=1000,
+        )
+        values = np.exp(chains.points.reshape(-1, 1))
+        found = SortedDraws(values, Batches.of(8, len(values) // 8)).summary((0.025, 0.975))
+        covered.append(np.abs(found.value[0] - exact) < 2 * found.mcse[0])
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+def test_the_preconditioner_is_a_bijection_with_the_gradient_that_it_states():
+    rng = np.random.default_rng(0)
+    log_scale, effects = rng.normal(size=(500, 1)), rng.normal(2, 0.1, (500, 3))
+
+    def target(points):
+        gap, scale = np.exp(points[:, :1]) * points[:, 1:] - 2, np.exp(points[:, :1])
+        slopes = -gap / 0.01 * scale
+        own = 3 - points[:, :1] + (slopes * points[:, 1:]).sum(axis=1, keepdims=True)
+        density = 3 * points[:, 0] - points[:, 0] ** 2 / 2 - (gap**2).sum(axis=1) / 0.02
+        return density, np.hstack([own, slopes])
+
+    points = np.hstack([log_scale, effects / np.exp(log_scale)])
+    metric = Preconditioner.fit(points, target(points)[1], [ScaledNoise(0, np.arange(1, 4))])
+    white = metric.whiten(points)
+    np.testing.assert_allclose(metric.colour(white), points, atol=1e-9)
+    np.testing.assert_allclose(metric.centring.powers, -1, atol=0.02)
+
+    def whitened(white):
+        density, gradient = target(at := metric.colour(white))
+        log_jacobian, pulled = metric.pull_back(at, gradient)
+        return density + log_jacobian, pulled
+
+    step = 1e-6 * rng.normal(size=white.shape)
+    rise = (whitened(white + step)[0] - whitened(white - step)[0]) / 2
+    np.testing.assert_allclose(rise, (whitened(white)[1] * step).sum(axis=1), atol=1e-9)
+
+
+def test_bridges_cover_a_known_ratio_and_refuse_a_gap():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        first, second = rng.normal(size=2000), rng.normal(3, 1, 1200)
+        found = bridge(3 * first, 3 * second, (4, 4))
+        covered.append(abs(found.value - 4.5) < 2 * found.mcse)
+    assert 0.88 <= np.mean(covered) <= 0.99
+    assert np.isnan(bridge(20 * first, 20 * (second + 17), (4, 4)).value)
+    found = log_evidence(lambda x: -np.abs(x).sum(axis=1), rng.laplace(size=(4000, 3)), 4, rng)
+    assert abs(found.value - 3 * np.log(2)) < 3 * found.mcse < 0.06
+
+
+@pytest.mark.parametrize("likelihood_sd", [1.5, 100])
+def test_the_unseen_share_is_about_the_true_one_or_above(likelihood_sd):
+    old_sd, new_sd = ((sd**-2 + likelihood_sd**-2) ** -0.5 for sd in (1, 3))
+    z = np.random.default_rng(0).normal(0, old_sd, (4000, 1))
+    true = stats.norm.sf(z.max() / new_sd) + stats.norm.cdf(z.min() / new_sd)
+    line = np.array(-np.inf), np.array(np.inf)
+    assert unseen_share(z, line, stats.norm.logpdf, stats.norm(0, 3).logpdf) > true / 3
+    assert unseen_share(z, line, stats.norm.logpdf, stats.norm(0, 0.5).logpdf) == 0
+
+
+def test_moments_are_withheld_by_the_tails_alone():
+    rng = np.random.default_rng(0)
+    draws = [rng.normal(size=4000), rng.exponential(size=4000), rng.standard_cauchy(4000)]
+    assert has_moments(np.column_stack(draws))[:, 0].tolist() == [True, True, False]
+
+
+def test_weighted_quantiles_stop_at_a_cut():
+    values = np.random.default_rng(0).normal(size=(20_000, 1))
+    weights = (values[:, 0] < 0.3) / (values < 0.3).mean()
+    found = SortedDraws(values, Batches.of(4, 5000)).summary((0.5, 0.975), weights)
+    cut = stats.truncnorm(-np.inf, 0.3)
+    exact = [cut.mean(), cut.std(), *cut.ppf([0.5, 0.975])]
+    assert (np.abs(found.value - exact) < 3 * found.mcse).all()
+    assert found.mcse.max() < 0.01
