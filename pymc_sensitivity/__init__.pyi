@@ -3,6 +3,7 @@ from .alternatives.compare_levels import compare_levels as compare_levels
 from .alternatives.what_if import what_if as what_if
 from .asymptotic.compute import asymptotic_influence as asymptotic_influence
 from .attachment import attach as attach
+from .decision import Decision as Decision
 from .errors import ModelMismatchError as ModelMismatchError
 from .errors import SensitivityError as SensitivityError
 from .errors import SensitivityWarning as SensitivityWarning

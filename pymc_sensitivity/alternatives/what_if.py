@@ -12,11 +12,12 @@ from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.engine import Engine, Refit
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names, label_coords
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.doubts import joined
 from pymc_sensitivity.stats.monte_carlo import (
     stacked,
@@ -34,6 +35,7 @@ def what_if(
     filter_vars: FilterVars = None,
     coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     prob: float = 0.95,
     refit: Refit = False,
     sample_kwargs: Mapping[str, Any] | None = None,
@@ -52,7 +54,7 @@ def what_if(
         ``(trace, model)``. An outer dict names the alternatives.
     model : pymc.Model or bambi.Model, optional
         Defaults to the model in context.
-    var_names, filter_vars, coords, quantities : optional
+    var_names, filter_vars, coords, quantities, decisions : optional
         The quantities of interest, as in `compute_sensitivity`.
     prob : float, default 0.95
         The mass of the central interval from `lower` to `upper`.
@@ -84,7 +86,12 @@ def what_if(
     engine = Engine(fit, random_seed, refit, sample_kwargs or {})
     read = read_alternatives(fit, alternatives)
     chosen = select_quantities(
-        fit, var_names=var_names, filter_vars=filter_vars, coords=coords, quantities=quantities
+        fit,
+        var_names=var_names,
+        filter_vars=filter_vars,
+        coords=coords,
+        quantities=quantities,
+        decisions=decisions,
     )
     shifts = Shifts(fit, chosen, prob)
     answers = engine.answers(read, progressbar, shifts.precise)
@@ -105,6 +112,11 @@ def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> 
         "linear_shift": (_PAIR, stacked(list(map(shifts.linear, answers)))),
         "log_bayes_factor": ("alternative", stacked([a.log_bayes_factor for a in answers])),
     }
+    if np.isfinite(chosen.required).any():
+        variables["holds"] = (
+            _PAIR,
+            np.isnan(chosen.required) | (variables["mean"][1] >= chosen.required),
+        )
     labels = np.array([element.label for element in chosen.elements])
     rows = [_described(*pair, labels) for pair in zip(answers, effects, strict=True)]
     variables |= {name: ("alternative", [row[name] for row in rows]) for name in rows[0]}
@@ -112,7 +124,7 @@ def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> 
     return build_result(
         Kind.WHAT_IF,
         variables,
-        {"alternative": names, **label_coords("quantity", chosen.elements)},
+        {"alternative": names, **chosen.coords()},
         main="shift",
         posterior=shifts.fit.posterior,
         settings=settings,

@@ -22,6 +22,7 @@ from pymc_sensitivity.bounds.result import (
     between,
 )
 from pymc_sensitivity.bounds.search import Solution
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
@@ -47,6 +48,7 @@ def contamination_bounds(
     prior_var_names: Names = None,
     prior_coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     method: Method = "auto",
     progressbar: bool = True,
 ) -> xr.Dataset:
@@ -65,7 +67,7 @@ def contamination_bounds(
         uniform from the mode to some point, where otherwise they are point masses.
     model, var_names, filter_vars, coords, prior_var_names, prior_coords, quantities : optional
         As in `worst_case`.
-    method, progressbar : optional
+    decisions, method, progressbar : optional
         As in `worst_case`.
 
     Returns
@@ -93,6 +95,7 @@ def contamination_bounds(
         filter_vars=filter_vars,
         coords=coords,
         quantities=quantities,
+        decisions=decisions,
     )
     question = _Contamination(pairs, Integrands.of(pairs), epsilon, unimodal)
     settings = {"epsilon": epsilon, "unimodal": bool(unimodal)}

@@ -19,7 +19,6 @@ from pymc_sensitivity.bounds.search import Solution, solve_pairs
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.builder import Kind, build_result
-from pymc_sensitivity.results.selection import label_coords
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
 from pymc_sensitivity.stats.monte_carlo import Estimate
@@ -100,8 +99,7 @@ def answer_pairs(
     variables["posterior_mean"] = "quantity", pairs.setting.targets.mean
     variables["posterior_sd"] = "quantity", pairs.setting.targets.sd
     coords = {name: ("prior", np.array(own, object)) for name, own in texts.items()}
-    coords |= label_coords("quantity", quantities.elements)
-    coords["quantity_kind"] = "quantity", np.array(quantities.kinds, object)
+    coords |= quantities.coords()
     if "side" in dims:
         coords["side"] = "side", np.array(list(SIDES), object)
     return build_result(

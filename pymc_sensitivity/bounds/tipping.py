@@ -30,6 +30,7 @@ from pymc_sensitivity.bounds.result import (
 from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.bounds.statements import subject, support
 from pymc_sensitivity.bounds.tail_checks import level_is_out_of_reach
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
@@ -78,6 +79,7 @@ def tipping_point(
     prior_var_names: Names = None,
     prior_coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     method: Method = "auto",
     progressbar: bool = True,
 ) -> xr.Dataset:
@@ -97,7 +99,7 @@ def tipping_point(
         `contamination_bounds`, unrestricted or unimodal.
     model, var_names, filter_vars, coords, prior_var_names, prior_coords, quantities : optional
         As in `worst_case`.
-    method, progressbar : optional
+    decisions, method, progressbar : optional
         As in `worst_case`.
 
     Returns
@@ -121,7 +123,12 @@ def tipping_point(
     probability = _probability(statistic)
     only = None
     if isinstance(threshold, Mapping) and var_names is None:
-        own = quantities if isinstance(quantities, Mapping) else {}
+        own = [
+            name
+            for given in (quantities, decisions)
+            if isinstance(given, Mapping)
+            for name in given
+        ]
         only = list(threshold)
         variables = dict.fromkeys(str(name).partition("[")[0] for name in only)
         var_names = [name for name in variables if name not in own] or None
@@ -136,6 +143,7 @@ def tipping_point(
         filter_vars=filter_vars,
         coords=coords,
         quantities=quantities,
+        decisions=decisions,
     )
     thresholds = _thresholds(pairs.quantities, threshold)
     # A quantile is past a threshold just when the probability above the threshold is.

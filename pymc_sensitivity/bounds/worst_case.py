@@ -28,6 +28,7 @@ from pymc_sensitivity.bounds.result import (
     changed_prior,
 )
 from pymc_sensitivity.bounds.search import Solution
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
@@ -52,6 +53,7 @@ def worst_case(
     prior_var_names: Names = None,
     prior_coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     method: Method = "auto",
     progressbar: bool = True,
 ) -> xr.Dataset:
@@ -65,7 +67,7 @@ def worst_case(
     distance : float, default 0.25
         The root of the chi-square divergence of the changed prior from the nominal one. Moving a
         normal prior by d of its sds goes a distance of ``sqrt(exp(d**2) - 1)``, or about d.
-    model, var_names, filter_vars, coords, quantities, progressbar : optional
+    model, var_names, filter_vars, coords, quantities, decisions, progressbar : optional
         As in `compute_sensitivity`.
     prior_var_names, prior_coords : optional
         The priors. By default, every scalar and every element that is not a random effect.
@@ -99,6 +101,7 @@ def worst_case(
         filter_vars=filter_vars,
         coords=coords,
         quantities=quantities,
+        decisions=decisions,
     )
     question = _WorstCase(pairs, Integrands.of(pairs), distance)
     result = answer_pairs(Kind.WORST_CASE, question, _LAYOUT, progressbar, distance=distance)

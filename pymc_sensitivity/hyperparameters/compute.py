@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.hyperparameters.derivatives import (
     MOST_ELEMENTS,
@@ -51,6 +52,7 @@ def hyperparameter_sensitivity(
     coords: Coords = None,
     prior_var_names: Names = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     model: Any = None,
 ) -> xr.Dataset:
     """Differentiate each posterior mean in each constant of the priors, with no refit.
@@ -59,7 +61,7 @@ def hyperparameter_sensitivity(
     ----------
     idata : InferenceData or DataTree
         The trace. It is not changed.
-    var_names, filter_vars, coords, quantities : optional
+    var_names, filter_vars, coords, quantities, decisions : optional
         Choose quantities, as in `compute_sensitivity`.
     prior_var_names : str or list of str, optional
         Free variables ("tau"), single hyperparameters ("tau.sigma") or the names of `pm.Data`.
@@ -92,6 +94,7 @@ def hyperparameter_sensitivity(
         filter_vars=filter_vars,
         coords=coords,
         quantities=quantities,
+        decisions=decisions,
         n_priors=n_rows,
     )
     if n_rows * len(selected.elements) > MOST_DERIVATIVES:
@@ -290,7 +293,7 @@ def _result(
     sd = selected.values.std(axis=0)
     per_sd = step[:, None] / np.where(sd > 0, sd, np.nan)
     coords = label_coords("hyperparameter", [e for row in rows for e in row.scores.elements])
-    coords |= label_coords("quantity", selected.elements)
+    coords |= selected.coords()
     variables: dict[str, Any] = {
         "derivative": (_PAIR, derivative),
         "shift_sds": (_PAIR, Estimate(derivative.value * per_sd, derivative.mcse * per_sd)),

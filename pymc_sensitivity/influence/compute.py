@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import assemble
 from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
@@ -42,6 +43,7 @@ def compute_sensitivity(
     prior_var_names: Names = None,
     prior_coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     constraints: Constraints = None,
     statistics: Statistic | Sequence[Statistic] = "mean",
     method: Method = "auto",
@@ -64,6 +66,8 @@ def compute_sensitivity(
     quantities : dict, optional
         Further quantities by name: expressions of the model's variables, or functions of the
         posterior Dataset. Booleans give probabilities. Without `var_names`, only these are used.
+    decisions : dict, optional
+        Conclusions by name, each a `Decision`. They join `quantities`, as probabilities.
     constraints : dict, optional
         What a variable's perturbations keep: "quartiles", "moments", None or a `Constraint`. By
         default a pooled row keeps the mean and variance that the model learns.
@@ -113,6 +117,7 @@ def compute_sensitivity(
         filter_vars=filter_vars,
         coords=coords,
         quantities=quantities,
+        decisions=decisions,
         n_priors=n_priors * len(wanted),
     )
     _refuse_size(plans, n_priors, len(chosen.elements) * len(wanted))
@@ -129,6 +134,7 @@ def compute_sensitivity(
         "prior_var_names": prior_var_names,
         "prior_coords": _with_text_keys(prior_coords),
         "quantities": list(quantities or ()),
+        "decisions": list(decisions or ()),
         "constraints": constraints,
         "random_seed": random_seed,
         "chains": fit.n_chains,

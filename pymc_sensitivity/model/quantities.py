@@ -12,6 +12,7 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 
+from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
@@ -25,6 +26,7 @@ from pymc_sensitivity.results.selection import (
     FilterVars,
     Names,
     Selector,
+    label_coords,
     match_names,
 )
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
@@ -56,6 +58,20 @@ class Quantities:
     left_out: dict[str, str]
     _fit: Fit = field(repr=False)
     _chosen: Chosen = field(repr=False)
+    _decisions: Mapping[str, Decision] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def required(self) -> Floats:
+        """For each decision, the probability at which it holds; NaN for any other quantity."""
+        own = (self._decisions.get(element.variable) for element in self.elements)
+        return np.array([np.nan if one is None else one.probability for one in own])
+
+    def coords(self) -> dict[str, Any]:
+        """What a result says of each quantity."""
+        return label_coords("quantity", self.elements) | {
+            "quantity_kind": ("quantity", np.array(self.kinds, object)),
+            "decision_probability": ("quantity", self.required),
+        }
 
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -95,6 +111,7 @@ class Quantities:
             self.left_out,
             self._fit,
             [(source, flat) for source, flat in chosen if len(flat)],
+            self._decisions,
         )
 
     def reads(self, data: Variable) -> Bools:
@@ -117,16 +134,17 @@ def select_quantities(
     filter_vars: FilterVars = None,
     coords: Coords = None,
     quantities: Mapping[str, Any] | None = None,
+    decisions: Mapping[str, Decision] | None = None,
     n_priors: int = 1,
     spared: Collection[str] = (),
 ) -> Quantities:
     """Choose quantities as ArviZ chooses variables, and add the user's own.
 
-    With `quantities` and no `var_names`, only those are given. When nothing is asked for by name,
-    large variables are left out, unless they are `spared`, so that `n_priors` rows of results stay
-    of a useful size.
+    With `quantities` or `decisions` and no `var_names`, only those are given. When nothing is
+    asked for by name, large variables are left out, unless they are `spared`, so that `n_priors`
+    rows of results stay of a useful size.
     """
-    extra = _derived(fit, quantities)
+    extra = _derived(fit, quantities) + _derived(fit, _events(decisions))
     held, absent = _variables(fit)
     selector = Selector(held + absent, var_names, filter_vars, coords)
     names, by_default = selector.variables, selector.by_default
@@ -157,8 +175,16 @@ def select_quantities(
     for source, flat in chosen:
         block = source.read(flat)
         values[:, len(kinds) : len(kinds) + len(flat)] = block
-        kinds += _kinds(block, source.discrete)
-    return Quantities(elements, values, kinds, left_out, fit, chosen)
+        if source.name not in (decisions or ()):
+            kinds += _kinds(block, source.discrete)
+        elif np.isin(block, (0, 1)).all():
+            kinds += ["probability"] * len(flat)
+        else:
+            raise SensitivityError(
+                f"The event of decisions[{source.name!r}] must be true or false in each draw. "
+                "Write a comparison, such as effect > 0."
+            )
+    return Quantities(elements, values, kinds, left_out, fit, chosen, decisions or {})
 
 
 def select_elements(fit: Fit, name: str, coords: Coords, argument: str = "coords") -> Ints:
@@ -170,6 +196,18 @@ def known_dims(fit: Fit, axes: Iterable[Axes]) -> list[str]:
     """The dimensions that `coords` may name: those of some arrays, the trace and the model."""
     dims = [dim for own in axes for dim, _ in own]
     return [*dims, *map(str, fit.posterior.dims), *fit.model.coords]
+
+
+def _events(decisions: Mapping[str, Decision] | None) -> dict[str, Any] | None:
+    if decisions is None:
+        return None
+    if not isinstance(decisions, Mapping) or not all(
+        isinstance(d, Decision) for d in decisions.values()
+    ):
+        raise SensitivityError(
+            'decisions maps names to Decisions, as in {"success": pms.Decision(effect > 0, 0.975)}.'
+        )
+    return {name: decision.event for name, decision in decisions.items()}
 
 
 def _derived(fit: Fit, quantities: Mapping[str, Any] | None) -> list[Source]:

@@ -97,6 +97,20 @@ def test_an_event_that_held_in_every_draw():
         assert_near(result.isel(alternative=at), "mean", exact, 0.01)
 
 
+def test_a_decision_holds_or_not_and_must_be_an_event():
+    model, idata = located()
+    rivals = [{"x": pm.Normal.dist(0, sd)} for sd in (2, 0.15)]  # Over 0.999, and 0.96.
+    decisions = {"up": pms.Decision(model["x"] > 0, 0.975)}
+    result = pms.what_if(idata, rivals, model=model, decisions=decisions)
+    assert result["holds"].values.tolist() == [[True], [False]]
+    for bad, message in (
+        ({"up": model["x"] > 0}, "maps names"),
+        ({"up": pms.Decision(model["x"])}, "true or false"),
+    ):
+        with pytest.raises(pms.SensitivityError, match=message):
+            pms.what_if(idata, rivals, model=model, decisions=bad)
+
+
 def test_a_ratio_without_a_mean_keeps_its_median_and_interval():
     model, idata = located(y=0.5)
     inverse = {"inverse": 1 / model["x"]}
