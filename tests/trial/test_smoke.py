@@ -3,15 +3,13 @@ import pandas as pd
 import pytest
 
 from tests.trial.cases import HALVES
-from tests.trial.references import NOMINAL, path_of, stored
+from tests.trial.references import NOMINAL, stored
 from tests.trial.run import by_case, judged
 from tests.trial.truth import has_variance, is_sound
 
 
 @pytest.mark.parametrize("half", HALVES)
 def test_every_case_has_a_reference_for_every_quantity(half):
-    if not path_of(half).exists():
-        pytest.skip(f"no references yet: run python -m tests.trial.references {half}")
     references = stored(half)
     nominal = references.xs(NOMINAL, level="case")
     expected = [
