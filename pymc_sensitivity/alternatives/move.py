@@ -22,7 +22,9 @@ from pymc_sensitivity.stats.monte_carlo import Estimate
 #: The chains are reported in this many groups, whose R-hat is the nested one of many short chains.
 SUPERCHAINS = 8
 #: Many chains share Python's overhead, but each must warm up. So a costly density gets fewer.
-MOST_CHAINS, FEWEST_CHAINS, TERMS_A_STEP = 256, 64, 40_000
+MOST_CHAINS, FEWEST_CHAINS = 384, 64
+#: A step's overhead takes about as long as computing this many numbers.
+STEP_OVERHEAD = 400_000
 
 
 class Immovable(SensitivityError):
@@ -67,8 +69,20 @@ class Mover:
 
     @cached_property
     def n_chains(self) -> int:
-        affordable = TERMS_A_STEP // density_size(self.fit)[1] // 32 * 32
+        affordable = 2 * STEP_OVERHEAD // self._work // 32 * 32
         return int(np.clip(affordable, FEWEST_CHAINS, MOST_CHAINS))
+
+    @property
+    def step_cost(self) -> float:
+        """The time of one batched gradient, in units of its overhead: about half a millisecond."""
+        return 1 + self.n_chains * self._work / STEP_OVERHEAD
+
+    @cached_property
+    def _work(self) -> int:
+        try:
+            return self.changed(()).geometry.posterior.gradient_work
+        except Immovable:
+            return density_size(self.fit)[1]
 
     @cached_property
     def nominal(self) -> Geometry:

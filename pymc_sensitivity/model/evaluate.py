@@ -86,12 +86,18 @@ class _OverDraws:
             if n > 2 * _FEWEST_DRAWS and any(self.varies):
                 shapes = tuple(array.shape[1:] for array in arrays)
                 if shapes not in widths:
-                    widths[shapes] = function.width(arrays)
+                    widths[shapes] = max(function.sizes(arrays), default=1)
                 # A loop over time pays Python's overhead once per chunk, so its chunks are larger.
                 budget = WORKSPACE if function.loops else CACHE
                 if len(runs := chunks(n, widths[shapes], budget, _FEWEST_DRAWS)) > 1:
                     return [spread(out, n) for out in function.in_chunks(arrays, runs)]
             return [spread(output, n) for output in function(*arrays)]
+
+    def work(self, *args: ArrayLike) -> int:
+        """How many numbers are computed for one draw, which its time is about proportional to."""
+        arrays = [_as_input(*pair) for pair in zip(self.inputs, args, strict=True)]
+        with np.errstate(all="ignore"):
+            return sum(self._current()[0].sizes(arrays))
 
     def _current(self) -> tuple[BatchedFunction, dict[Any, int]]:
         """The function, and its width by its inputs' shapes. It is linked anew if data change."""

@@ -1,9 +1,11 @@
 """Cheap walks over PyTensor graphs. They never change or needlessly copy the user's variables."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -14,6 +16,8 @@ from pytensor.tensor.random.type import RandomType
 from pymc_sensitivity.model.compat import xtensor_from_tensor
 from pymc_sensitivity.model.operations import unwrap, value_inputs
 
+P = ParamSpec("P")
+T = TypeVar("T")
 #: Given a node, what to put in place of its outputs, or None to keep them.
 Rule = Callable[[Apply], Sequence[Variable] | None]
 
@@ -22,6 +26,17 @@ def scalar_constant(x: Variable) -> float | None:
     """The number that a variable plainly holds throughout, if it does."""
     x = unwrap(x)
     return float(x.data.item()) if isinstance(x, Constant) and np.size(x.data) == 1 else None
+
+
+def untraced(function: Callable[P, T]) -> Callable[P, T]:
+    """Build graphs without recording a stack trace on each variable, a fifth of the work."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with pytensor.config.change_flags(traceback__limit=0):
+            return function(*args, **kwargs)
+
+    return call
 
 
 def rebuild(

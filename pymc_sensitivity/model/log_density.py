@@ -11,7 +11,14 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.exceptions import NotScalarConstantError
 
 from pymc_sensitivity.model.compat import dispatch_logprob
-from pymc_sensitivity.model.graph import as_plain, is_random, lower_dims, rebuild, stand_ins
+from pymc_sensitivity.model.graph import (
+    as_plain,
+    is_random,
+    lower_dims,
+    rebuild,
+    stand_ins,
+    untraced,
+)
 from pymc_sensitivity.model.stabilize import stabilize
 
 #: How a density fails when it relies on PyMC's rewriting, to fold its constants say.
@@ -29,6 +36,7 @@ def observed_values(model: pm.Model) -> dict[Variable, Variable]:
     return {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
 
 
+@untraced
 def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, TensorVariable]:
     """The elementwise log-density of each free variable, observed variable and Potential.
 
@@ -54,6 +62,7 @@ def log_terms(model: pm.Model, names: Sequence[str] | None = None) -> dict[str, 
     return {str(variable.name): term for variable, term in zip(terms, own, strict=True)}
 
 
+@untraced
 def log_jacobians(model: pm.Model) -> dict[str, TensorVariable]:
     """What each transformed variable adds to the density that a sampler sees."""
     jacobians = {}

@@ -15,7 +15,7 @@ from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.fit.draws import ALL, Selection, positions
-from pymc_sensitivity.model.graph import detach, placeholder, rebuild
+from pymc_sensitivity.model.graph import detach, placeholder, rebuild, untraced
 from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms, observed_values
 from pymc_sensitivity.model.priors.blocks import PriorBlock
@@ -81,6 +81,7 @@ class Posterior:
     Variables with point masses do not move. Each point takes them from a row of the trace.
     """
 
+    @untraced
     def __init__(self, fit: Fit, blocks: Sequence[PriorBlock] = (), scores: bool = True) -> None:
         self.fit, self._names, self._scores = fit, term_names(fit), scores
         self._inputs: list[_Input] = []
@@ -148,6 +149,7 @@ class Posterior:
     def _constrain(self) -> Any:
         return compile_over_draws(*self._detached(list(self._values.values())))
 
+    @untraced
     def _differentiated(self, terms: Sequence[Variable]) -> tuple[list[_Input], Any]:
         """The inputs that a sum reads, and a function of them for the sum and its slopes."""
         inputs, plain = self._detached(terms)
@@ -159,13 +161,19 @@ class Posterior:
         return list(used.values()), compile_over_draws(list(used), [total, *slopes])
 
     @cached_property
-    def _own_gradient(self) -> WithGradient:
-        return partial(self._gradient_of, *self._differentiated(self._terms))
+    def _own_gradient(self) -> tuple[list[_Input], Any]:
+        return self._differentiated(self._terms)
+
+    @cached_property
+    def gradient_work(self) -> int:
+        """How many numbers are computed for the gradient at one point."""
+        used, function = self._own_gradient
+        return int(function.work(*self._arguments(used, self.draws[:1], np.zeros(1, int))))
 
     def with_gradient(self, term: Variable | None = None) -> WithGradient:
         """`gradient`, compiled; or the like for another term in the model's own variables."""
         if term is None:
-            _ = self._own_gradient
+            _ = self._own_gradient  # So that a missing gradient is raised here.
             return self.gradient
         [term] = rebuild([term], {**observed_values(self.fit.model), **self._values})
         return partial(self._gradient_of, *self._differentiated([term]))
@@ -190,7 +198,7 @@ class Posterior:
 
     def gradient(self, points: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The log-density and its (point, coordinate) gradient."""
-        total, gradient = self._own_gradient(points, rows)
+        total, gradient = self._gradient_of(*self._own_gradient, points, rows)
         for slot in self.scored.values():
             gradient[:, slot] -= points[:, slot]
         return total + self.log_prior_of_scores(points), gradient

@@ -12,6 +12,12 @@ import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.preconditioner import Preconditioner, ScaledNoise
+from pymc_sensitivity.stats.thresholds import (
+    DRIFT_ERRORS,
+    FEWEST_MOVED_DRAWS,
+    FORGOTTEN,
+    MOST_STUCK,
+)
 
 #: From (point, coordinate) to the log-density and its gradient.
 Target = Callable[[Floats], tuple[Floats, Floats]]
@@ -22,16 +28,11 @@ ACCEPTANCE = 0.85
 JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 2.0, 0.15, 0.25
 #: About a third of a standard normal's period, so that the shortened ones still reach a quarter.
 FIRST_LENGTH, LONGEST_TRAJECTORY = 2.0, 64
-#: Trajectories grow while one leaves more correlation than the first. A phase ends at the second.
-SLOW_CORRELATION, FORGOTTEN = 0.6, 0.25
+#: Trajectories grow while one leaves more correlation than this.
+SLOW_CORRELATION = 0.6
 FEWEST_PHASES = 2
-#: A change of this many standard errors in some coordinate's mean or spread is drift.
-DRIFT_ERRORS = 4.0
-#: The share of chains that may hardly move.
-MOST_STUCK = 0.02
 #: Draws of each chain that are kept at the most, however many it takes.
 MOST_KEPT = 64
-FEWEST_MOVED_DRAWS = 400
 _FIRST_PATIENCE = 4
 _POINTS_TO_FIT = 2048
 
@@ -104,15 +105,19 @@ class _Sampler:
                 seen.append(self.state)
                 mixed = (
                     len(seen) > 1
-                    and _correlation(_features(first), _features(self.state)) < forgotten
+                    and _correlation(_features(first.points), _features(self.state.points))
+                    < forgotten
                 )
             # The first phase runs on a preconditioner that was fitted to another density.
             slow = bool(seen) and _correlation(before.points, self.state.points) > SLOW_CORRELATION
             if slow and patience > _FIRST_PATIENCE and acceptance > ACCEPTANCE - 0.15:
                 self.length = min(2 * self.length, LONGEST_TRAJECTORY * self.step_size)
             settled += mixed
-            patience += (not mixed) * patience // 2
-            drifts = _drift(_features(first), _features(self.state)) > self._drift_limit
+            if not mixed:
+                patience += patience // 2
+            drifts = (
+                _drift(_features(first.points), _features(self.state.points)) > self._drift_limit
+            )
             if mixed and settled >= FEWEST_PHASES and not drifts:
                 return len(seen)
             self._refit(seen)
@@ -132,7 +137,7 @@ class _Sampler:
         # A drift too small to see is still as large as the final error, so one more phase goes.
         for _ in range(phase):
             self.transition()
-        kept: list[_State] = []
+        kept: list[Floats] = []
         moves, done, every = np.zeros(self.n_chains), 0, max(phase // 3, 1)
         goal = max(int(np.ceil(wanted / self.n_chains * phase / 2)), 4 * every)
         while True:
@@ -140,16 +145,16 @@ class _Sampler:
                 moves += self.transition()
                 done += 1
                 if done % every == 0:
-                    kept.append(self.state._replace(gradients=np.empty(0)))
+                    kept.append(self.state.points)
                 if len(kept) >= MOST_KEPT:
                     kept, every = kept[1::2], 2 * every
-            features = _features(_State(*(np.stack(part) for part in zip(*kept, strict=True))))
+            features = _features(np.stack(kept))
             found = self._effective_draws(features)
             early, late = (half.mean(axis=0) for half in np.array_split(features, 2))
             drifts = _drift(early, late) > self._drift_limit
             if (found >= wanted and not drifts) or self.steps >= self.most_steps:
                 break
-            goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 1.25 + drifts, 4)))
+            goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 2 if drifts else 1.25, 4)))
         fault = ""
         if drifts:
             fault = "their chains were still drifting"
@@ -157,7 +162,7 @@ class _Sampler:
             fault = "some of their chains were stuck"
         elif found < FEWEST_MOVED_DRAWS:
             fault = f"their chains gave only {found:.0f} effective draws"
-        points = np.stack([state.points for state in kept], axis=1)
+        points = np.stack(kept, axis=1)
         return Chains(points, found, self.steps, fault)
 
     def _effective_draws(self, features: Floats) -> float:
@@ -200,13 +205,11 @@ class _Sampler:
         return chance
 
 
-def _features(state: _State) -> Floats:
-    """The coordinates and their distances from the centre, bounded so that no outlier rules."""
-    values = state.points.reshape(-1, state.points.shape[-1])
-    standard = (state.points - values.mean(axis=0)) / values.std(axis=0)
-    return np.concatenate(
-        [state.points, np.minimum(np.abs(standard), 3) * values.std(axis=0)], axis=-1
-    )
+def _features(points: Floats) -> Floats:
+    """The coordinates, and their distances from the centre up to three sds."""
+    pooled = points.reshape(-1, points.shape[-1])
+    distances = np.minimum(np.abs(points - pooled.mean(axis=0)), 3 * pooled.std(axis=0))
+    return np.concatenate([points, distances], axis=-1)
 
 
 def _correlation(first: Floats, second: Floats) -> float:

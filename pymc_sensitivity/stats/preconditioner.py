@@ -157,9 +157,9 @@ class Preconditioner:
 
 def _principal_axes(points: Floats, gradients: Floats) -> tuple[Floats, Floats]:
     """Those of the geometric mean of the points' covariance and the inverse of the gradients'."""
-    basis = np.eye(points.shape[1])
+    basis: Floats
     if points.shape[1] <= DENSE_DIMENSION:
-        basis: Floats = np.eye(points.shape[1])
+        basis = np.eye(points.shape[1])
     else:
         leading = [_leading_directions(values) for values in (points, gradients)]
         basis = np.linalg.qr(np.hstack(leading))[0]

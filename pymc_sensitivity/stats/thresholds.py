@@ -60,6 +60,17 @@ LEAST_EFFICIENCY = 0.25
 #: a third of what the trial against refits accepts.
 PRECISE_SDS, PRECISE_SHARE = 0.1, 0.2 / 3
 
+# Moved draws
+
+#: A phase ends when no coordinate keeps more correlation than this with its start. Convention.
+FORGOTTEN = 0.25
+#: A change of this many errors in a coordinate's mean or spread is drift: one in 16,000 by chance.
+DRIFT_ERRORS = 4.0
+#: The share of chains that may hardly move. Convention.
+MOST_STUCK = 0.02
+#: The effective draws that a run must reach: ArviZ's rule for four chains.
+FEWEST_MOVED_DRAWS = 400
+
 # Norms. All are conventions.
 
 #: A norm is in doubt when more than this share of its square lies beyond the usual extreme draws.

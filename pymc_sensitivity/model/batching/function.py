@@ -11,6 +11,7 @@ from pytensor.link.basic import PerformLinker
 
 from pymc_sensitivity.model.batching.arrays import INVALID, RaggedError, count_draws, is_array
 from pymc_sensitivity.model.batching.vectorize import ArrayOp, Vectorizer
+from pymc_sensitivity.model.graph import untraced
 
 #: Some draws, and for each output their values or the exception that stands in for them.
 Piece = tuple[slice, list[Any]]
@@ -23,6 +24,7 @@ class BatchedFunction:
     keep the values that they have now.
     """
 
+    @untraced
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -75,8 +77,8 @@ class BatchedFunction:
 
         return self._gathered(pieces(), chunks[-1].stop)
 
-    def width(self, args: Sequence[Any]) -> int:
-        """The most numbers that any intermediate value holds for the first draw."""
+    def sizes(self, args: Sequence[Any]) -> list[int]:
+        """How many numbers each intermediate value holds for the first draw."""
         return self._step_by_step(_some(args, slice(1)))[1]
 
     def _give(self, args: Sequence[Any]) -> None:
@@ -96,9 +98,8 @@ class BatchedFunction:
             try:
                 self._run()
                 return self._take()
-            except (
-                Exception
-            ):  # Draw by draw it is raised again, if it is not of a branch not taken.
+            except Exception:
+                # Draw by draw it is raised again, if it is not of a branch not taken.
                 used = self._cells
                 return None
             finally:
@@ -109,15 +110,14 @@ class BatchedFunction:
             rows = slice(draw, draw + 1)
             yield rows, self._step_by_step(_some(args, rows))[0]
 
-    def _step_by_step(self, args: Sequence[Any]) -> tuple[list[Any], int]:
-        """One draw and its width. An exception takes the place of each value that it prevents."""
+    def _step_by_step(self, args: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        """One draw and its sizes. An exception takes the place of each value that it prevents."""
         with self._lock:
             self._give(args)
             try:
                 for thunk, node in zip(self._thunks, self._nodes, strict=True):
                     _attempt(thunk, isinstance(node.op, ArrayOp) and node.op.chooses)
-                sizes = (getattr(cell[0], "size", 1) for cell in self._batched_cells)
-                return self._take(), max(sizes, default=1)
+                return self._take(), [getattr(cell[0], "size", 1) for cell in self._batched_cells]
             finally:
                 _clear(self._cells)
 
