@@ -14,10 +14,10 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.hyperparameters.derivatives import (
     MOST_ELEMENTS,
     Differentiator,
-    Hyperparameter,
     Scores,
 )
 from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.model.priors.named_constants import Hyperparameter
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.elements import Grid, Listed

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -16,24 +15,20 @@ from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MethodNotDefined
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import (
-    as_plain,
     is_random,
     lower_dims,
     placeholder,
     rebuild,
     scalar_constant,
     sources,
-    stand_ins,
 )
-from pymc_sensitivity.model.log_density import log_terms, observed_values
+from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.operations import COMPARISONS, SUMS, made_by
-from pymc_sensitivity.model.priors.declared import is_imputed
-from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites, support_edges
+from pymc_sensitivity.model.priors.hyperparameters import support_edges
+from pymc_sensitivity.model.priors.named_constants import Hyperparameter, Hyperparameters
 from pymc_sensitivity.model.stabilize import stabilize
-from pymc_sensitivity.results.selection import Element, elements_of
+from pymc_sensitivity.results.selection import Element
 from pymc_sensitivity.stats.arrays import Floats, Ints
 
 #: Widths of the window at an edge of the support, in robust posterior sds.
@@ -43,17 +38,6 @@ MOST_ELEMENTS = 200
 
 _NO_GRADIENT = (NullTypeGradError, NotImplementedError, MethodNotDefined, TypeError)
 _MOVES_EDGE = "it moves an edge of the support in a way that cannot be followed"
-
-
-@dataclass
-class Hyperparameter:
-    """A constant of the model, of any shape."""
-
-    name: str
-    #: The free variable whose prior it belongs to; for a `pm.Data`, its own name.
-    owner: str
-    site: Site
-    value: Floats
 
 
 @dataclass
@@ -71,51 +55,8 @@ class Scores:
     at_edges: list[Floats] = field(default_factory=list)
 
 
-class Differentiator:
-    """Finds a fit's hyperparameters, and differentiates its log-density in them."""
-
-    def __init__(self, fit: Fit):
-        self.fit, self.model = fit, fit.model
-        # Gradients would run through a random variable into its parents, so all are cut off.
-        cut, self.restore = stand_ins(self.model.free_RVs)
-        self.cut = cut | observed_values(self.model)
-        self.values = {rv.name: plain for rv, plain in zip(cut, self.restore, strict=True)}
-        self.not_assessed: dict[str, str] = {}
-        self.dists: dict[str, Variable] = {}
-        for rv in self.model.free_RVs:
-            others = {other: value for other, value in self.cut.items() if other is not rv}
-            [self.dists[rv.name]] = lower_dims([as_plain(rebuild([rv], others)[0])])
-        self.hyperparameters = list(self._find())
-
-    def _find(self) -> Iterator[Hyperparameter]:
-        data: dict[Variable, Site] = {}
-        for name, dist in self.dists.items():
-            if is_imputed(self.model, self.model.named_vars[name]):
-                continue
-            found = list(find_sites(dist)) if is_random(dist) else []
-            if not found and self.restore.keys().isdisjoint(ancestors([dist])):
-                self.not_assessed[name] = "its prior has no parameter that varies continuously"
-            literals: dict[Variable, list[Site]] = {}
-            for site in found:
-                if site.constant in self.model.data_vars:
-                    data.setdefault(site.constant, site)
-                else:
-                    literals.setdefault(site.constant, []).append(site)
-            for sites in literals.values():
-                path = "=".join(".".join(site.path) for site in sites)
-                yield Hyperparameter(f"{name}.{path}", name, sites[0], _value(sites[0]))
-        used = set(ancestors([*self.model.basic_RVs, *self.model.potentials]))
-        for variable in self.model.data_vars:
-            is_number = variable.type.ndim == 0 and variable.type.dtype.startswith("float")
-            if variable in data or (is_number and variable in used):
-                site = data.get(variable, Site((), variable))
-                yield Hyperparameter(variable.name, variable.name, site, _value(site))
-
-    def users(self, hyper: Hyperparameter) -> list[str]:
-        """The free variables whose priors a hyperparameter enters."""
-        if not hyper.site.is_data:
-            return [hyper.owner]
-        return [n for n, dist in self.dists.items() if hyper.site.constant in ancestors([dist])]
+class Differentiator(Hyperparameters):
+    """Differentiates a fit's log-density in its hyperparameters."""
 
     def scores(self, hyper: Hyperparameter) -> Scores | None:
         """The scores of a hyperparameter, or None, with the reason in `not_assessed`."""
@@ -160,7 +101,7 @@ class Differentiator:
         slopes = evaluate(gradients)
         positions, slopes = _free_elements(hyper, slopes)
         step = np.full(hyper.value.shape, np.mean(spreads[0])) if edges else self._step(hyper)
-        elements = self._elements(hyper)
+        elements = self.elements(hyper)
         chosen = [elements[at] for at in positions]
         return Scores(chosen, positions, step.ravel()[positions], slopes[0], slopes[1:])
 
@@ -209,13 +150,6 @@ class Differentiator:
             return np.asarray(scale).reshape(hyper.value.shape)
         return np.full(hyper.value.shape, scale.mean())
 
-    def _elements(self, hyper: Hyperparameter) -> list[Element]:
-        shape, own = hyper.value.shape, self.fit.shape(hyper.owner)
-        axes = [(f"{hyper.name}_dim_{i}", pd.RangeIndex(size)) for i, size in enumerate(shape)]
-        if shape and own[-len(shape) :] == shape:
-            axes = self.fit.axes(hyper.owner)[-len(shape) :]
-        return elements_of(hyper.name, [dim for dim, _ in axes], dict(axes))
-
 
 def _support_conditions(term: Variable) -> Iterator[Variable]:
     """The conditions that can make a log-density minus infinity."""
@@ -238,10 +172,6 @@ def _comparisons(condition: Variable) -> Iterator[Variable]:
             return  # A guard for a single point, such as 0 ** 0.
         for part in parts:
             yield from _comparisons(part)
-
-
-def _value(site: Site) -> Floats:
-    return np.asarray(constant_value(site.constant), float)
 
 
 def _spread(draws: Floats) -> Floats:
