@@ -22,7 +22,9 @@ from pymc_sensitivity.stats.monte_carlo import Estimate
 #: The chains are reported in this many groups, whose R-hat is the nested one of many short chains.
 SUPERCHAINS = 8
 #: Many chains share Python's overhead, but each must warm up. So a costly density gets fewer.
-MOST_CHAINS, FEWEST_CHAINS = 384, 64
+MOST_CHAINS, FEWEST_CHAINS = 512, 64
+#: Typically, the gradients that sampling takes in all, for each that one chain takes to warm up.
+SAMPLING_RATIO = 1000
 #: A step's overhead takes about as long as computing this many numbers.
 STEP_OVERHEAD = 400_000
 
@@ -69,8 +71,8 @@ class Mover:
 
     @cached_property
     def n_chains(self) -> int:
-        affordable = 2 * STEP_OVERHEAD // self._work // 32 * 32
-        return int(np.clip(affordable, FEWEST_CHAINS, MOST_CHAINS))
+        quickest = np.sqrt(SAMPLING_RATIO * STEP_OVERHEAD / self._work)
+        return int(np.clip(quickest // 32 * 32, FEWEST_CHAINS, MOST_CHAINS))
 
     @property
     def step_cost(self) -> float:

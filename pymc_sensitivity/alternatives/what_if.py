@@ -18,7 +18,7 @@ from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
-from pymc_sensitivity.stats.doubts import joined
+from pymc_sensitivity.stats.doubts import is_doubted, joined
 from pymc_sensitivity.stats.monte_carlo import (
     stacked,
 )
@@ -141,12 +141,8 @@ def _described(answer: Answer, effect: Effect, labels: Any) -> dict[str, Any]:
     if weights is not None and answer.method is Method.REWEIGHTED:
         effective_draws = weights.effective_draws[0]
     notes = [answer.note]
-    if np.isnan(answer.log_bayes_factor.value):
-        why = answer.alternative.unnormalised or "the two posteriors are too far apart to compare"
-        notes.append(f"no Bayes factor: {why}")
-    for name, exists in zip(("mean", "sd"), effect.moments.T, strict=True):
-        if not exists.all():
-            notes.append(f"tails too heavy for the {name} of {', '.join(labels[~exists])}")
+    if not is_doubted(answer.doubts).any():
+        notes += _omissions(answer, effect, labels)
     return {
         "pareto_k": pareto_k,
         "effective_draws": effective_draws,
@@ -155,6 +151,17 @@ def _described(answer: Answer, effect: Effect, labels: Any) -> dict[str, Any]:
         "description": answer.alternative.description,
         "replaced": ", ".join(change.replaced for change in answer.alternative.changes),
     }
+
+
+def _omissions(answer: Answer, effect: Effect, labels: Any) -> list[str]:
+    notes = []
+    if np.isnan(answer.log_bayes_factor.value):
+        why = answer.alternative.unnormalised or "the two posteriors are too far apart to compare"
+        notes.append(f"no Bayes factor: {why}")
+    for name, exists in zip(("mean", "sd"), effect.moments.T, strict=True):
+        if not exists.all():
+            notes.append(f"tails too heavy for the {name} of {', '.join(labels[~exists])}")
+    return notes
 
 
 def _curves(answer: Answer) -> dict[str, Any]:

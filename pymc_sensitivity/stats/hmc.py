@@ -33,6 +33,7 @@ SLOW_CORRELATION = 0.6
 FEWEST_PHASES = 2
 #: Draws of each chain that are kept at the most, however many it takes.
 MOST_KEPT = 64
+_LEAST_ACCEPTANCE = 0.1
 _FIRST_PATIENCE = 4
 _POINTS_TO_FIT = 2048
 
@@ -150,20 +151,25 @@ class _Sampler:
                     kept, every = kept[1::2], 2 * every
             features = _features(np.stack(kept))
             found = self._effective_draws(features)
-            early, late = (half.mean(axis=0) for half in np.array_split(features, 2))
-            drifts = _drift(early, late) > self._drift_limit
-            if (found >= wanted and not drifts) or self.steps >= self.most_steps:
+            fault = self._fault(features, moves / done)
+            if (found >= wanted and not fault) or self.steps >= self.most_steps:
                 break
-            goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 2 if drifts else 1.25, 4)))
-        fault = ""
-        if drifts:
-            fault = "their chains were still drifting"
-        elif (moves < 0.1 * done).mean() > MOST_STUCK:
-            fault = "some of their chains were stuck"
-        elif found < FEWEST_MOVED_DRAWS:
-            fault = f"their chains gave only {found:.0f} effective draws"
+            goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 2 if fault else 1.25, 4)))
+        if found < FEWEST_MOVED_DRAWS:
+            fault = fault or f"their chains gave only {found:.0f} effective draws"
         points = np.stack(kept, axis=1)
         return Chains(points, found, self.steps, fault)
+
+    def _fault(self, features: Floats, acceptance: Floats) -> str:
+        early, _, late = (third.mean(axis=0) for third in np.array_split(features, 3))
+        if _drift(early, late) > self._drift_limit:
+            return "their chains were still drifting"
+        if (acceptance < _LEAST_ACCEPTANCE).mean() > MOST_STUCK:
+            return "some of their chains were stuck"
+        # Chains in separate modes keep their places, and so their first proportions.
+        if _correlation(early, late) > max(FORGOTTEN, self._drift_limit / np.sqrt(self.n_chains)):
+            return "their chains stayed apart"
+        return ""
 
     def _effective_draws(self, features: Floats) -> float:
         between = features.mean(axis=0).var(axis=0, ddof=1)

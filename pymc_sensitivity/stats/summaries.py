@@ -88,4 +88,7 @@ def has_moments(values: Floats, weights: Floats | float = 1.0) -> Bools:
         _, pareto_k[at] = pareto_smoothed(
             np.abs(values[:, at] - np.median(values[:, at])) * weights, 1
         )
-    return ~(pareto_k[:, None] > [HIGHEST_PARETO_K, FINITE_VARIANCE_K])
+    # A fitted k has this standard error, with the 3 √n draws of a tail.
+    error = (1 + FINITE_VARIANCE_K) / np.sqrt(3 * np.sqrt(len(values)))
+    limits = [HIGHEST_PARETO_K, min(FINITE_VARIANCE_K + error, HIGHEST_PARETO_K)]
+    return np.asarray(~(pareto_k[:, None] > limits))

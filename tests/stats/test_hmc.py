@@ -32,6 +32,18 @@ def test_chains_reach_a_far_and_narrow_normal(dimension):
     np.testing.assert_allclose(white.std(axis=0), 1, atol=0.08)
 
 
+@pytest.mark.parametrize("strays", [10, 128])
+def test_chains_in_separate_modes_are_a_fault(strays):
+    def two_modes(points):
+        gap = points - np.where(points[:, :1] > 0, [30, 0], [-30, 0])
+        return -(gap**2).sum(axis=1) / 2, -gap
+
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=(256, 2)) + np.array([30, 0])
+    start[:strays, 0] -= 60
+    assert run_chains(two_modes, start, rng, effective_draws=2000, most_steps=600).fault
+
+
 def test_two_errors_of_moved_draws_cover_a_skewed_density():
     """The log of a Gamma(2) variable, from draws of another density."""
     exact = np.array([2, 2**0.5, *stats.gamma(2).ppf([0.025, 0.975])])
