@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.fit.bambi import is_bambi_model
+from pymc_sensitivity.model.fit.libraries import is_model
 from pymc_sensitivity.model.posterior import log_density_at, term_names
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.selection import Element, elements_of
@@ -93,7 +92,7 @@ def as_second_fit(alternative: Any) -> SecondFit | None:
         return SecondFit(alternative, None)
     if isinstance(alternative, tuple | list) and len(alternative) == 2:
         for idata, model in (alternative, alternative[::-1]):
-            if _is_trace(idata) and (isinstance(model, pm.Model) or is_bambi_model(model)):
+            if _is_trace(idata) and is_model(model):
                 return SecondFit(idata, model)
     return None
 

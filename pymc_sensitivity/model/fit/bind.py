@@ -18,6 +18,7 @@ from pymc_sensitivity.model.fit.checks.sampler import sample_stats, sampler_find
 from pymc_sensitivity.model.fit.checks.support import inside_support, refuse_non_finite_draws
 from pymc_sensitivity.model.fit.draws import Draws, TraceDraws
 from pymc_sensitivity.model.fit.fit import Fit
+from pymc_sensitivity.model.fit.libraries import unwrap
 from pymc_sensitivity.model.fit.recover import recover
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms
 from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
@@ -26,7 +27,8 @@ from pymc_sensitivity.stats.monte_carlo import refuse_few_draws
 
 
 def resolve_model(model: Any = None) -> pm.Model:
-    """The PyMC model that a call is about: the one given, Bambi's, or the one in context."""
+    """The PyMC model that a call is about: the one given, a library's, or that in context."""
+    model = unwrap(model)
     if bambi.is_bambi_model(model):
         return bambi.inner_model(model)
     found = pm.Model.get_context(error_if_none=False) if model is None else model
@@ -34,13 +36,15 @@ def resolve_model(model: Any = None) -> pm.Model:
         raise SensitivityError("No model: pass model=, or make the call inside `with model:`.")
     if not isinstance(found, pm.Model):
         raise SensitivityError(
-            f"model must be a pymc.Model or a bambi.Model, not a {type(found).__name__}."
+            "model must be a pymc.Model or a bambi.Model, or a fitted object of pymc-marketing, "
+            f"CausalPy or HSSM, not a {type(found).__name__}."
         )
     return found.root
 
 
 def bind(idata: Any, model: Any = None) -> Fit:
     """The Fit of a trace and its model. Every analysis starts here."""
+    model = unwrap(model)
     inner, posterior = resolve_model(model), _posterior(idata)
     change = data_change(idata, inner)
     try:
