@@ -6,6 +6,7 @@ from typing import Any
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.new_prior import EXAMPLE, read_new_prior
+from pymc_sensitivity.alternatives.ordinary_edits import read_ordinary_edit
 from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.second_fit import SecondFit, as_second_fit
 from pymc_sensitivity.errors import SensitivityError
@@ -86,6 +87,8 @@ def _read(fit: Fit, priors: Priors, item: Any, laplace: bool) -> Alternative:
 
 
 def _change(fit: Fit, priors: Priors, key: Any, value: Any) -> Change:
+    if isinstance(value, str):
+        return read_ordinary_edit(fit, priors, key, value)
     return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
 
 

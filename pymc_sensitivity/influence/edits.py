@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_sensitivity.influence.edit_weights import EDITS, Ratios, element_ratios, family_ratios
+from pymc_sensitivity.alternatives.edit_weights import EDITS, EditablePrior, Ratios, element_ratios
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.importance import shortened, smooth
 from pymc_sensitivity.stats.marginals.base import Marginal
@@ -52,39 +52,13 @@ def element_edits(z: Floats, marginal: Marginal, targets: Targets) -> EditShifts
 
 
 def pooled_edits(
-    chunks: Callable[[], Iterable[Floats]],
-    marginal: Marginal,
-    targets: Targets,
-    *,
-    random_effect: bool,
-    hold_mean: bool = False,
-    hold_variance: bool = False,
-    hold_quartiles: bool = False,
+    chunks: Callable[[], Iterable[Floats]], prior: EditablePrior, targets: Targets
 ) -> EditShifts:
-    """Edit the prior that all elements share, reading each (draw, element) chunk once.
-
-    A random-effect family, or any with a constraint, changes shape. Otherwise every element takes
-    the same ordinary edit.
-    """
-    pieces = (z[:, elements] for z in chunks() for elements in _runs(z))
-    held = {
-        "hold_mean": hold_mean,
-        "hold_variance": hold_variance,
-        "hold_quartiles": hold_quartiles,
-    }
-    totals: Ratios = {}
-    family = (random_effect or any(held.values())) and not marginal.has_atoms
-    if family:
-        totals = family_ratios(pieces, marginal, **held)
-    else:
-        for z in pieces:
-            for _, ratios in element_ratios(z, marginal):
-                for edit, ratio in ratios.items():
-                    with np.errstate(invalid="ignore"):
-                        totals[edit] = totals.get(edit, 0) + ratio.sum(axis=1)
+    """Edit the prior that all elements share, reading each (draw, element) chunk once."""
+    totals = prior.summed_ratios(z[:, elements] for z in chunks() for elements in _runs(z))
     result = EditShifts.empty(1, targets)
     _fill(result, np.arange(1), {edit: total[:, None] for edit, total in totals.items()}, targets)
-    if family:
+    if prior.held is not None:
         _ends_from_moments(result, targets)
     return result
 

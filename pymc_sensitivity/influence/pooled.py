@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from pymc_sensitivity.alternatives.edit_weights import EditablePrior, Held
+from pymc_sensitivity.alternatives.ordinary_edits import family_holding
 from pymc_sensitivity.influence.cell_row import CellRow, correction_for, discrete_row
 from pymc_sensitivity.influence.edits import pooled_edits
 from pymc_sensitivity.influence.estimators.cells import MOST_SEARCHED
@@ -55,18 +57,22 @@ def pooled_row(setting: Setting, plan: Plan, elements: PriorRows, run: Runner) -
 
     row.edits = pooled_edits(
         lambda: (noise.draws(fit, as_selection(chunk)) for chunk in chunks),
-        noise.marginal,
+        EditablePrior(noise.marginal, held_by(plan)),
         setting.targets,
-        random_effect=block.random_effect,
-        hold_mean=constraint is not None and 1 in constraint.moments,
-        hold_variance=constraint is not None and 2 in constraint.moments,
-        hold_quartiles=constraint is not None and bool(constraint.quantiles),
     )
     if poor > MOST_POORLY_MIXED * noise.size:
         row.mixing[0] = f"poor mixing in {poor:,} of the prior's {noise.size:,} elements"
     row.support[0] = next(filter(None, elements.support), "")
     row.unreached[0] = next(filter(None, elements.unreached), "")
     return row
+
+
+def held_by(plan: Plan) -> Held | None:
+    """What the edits of a pooled row hold, if they are those of a family."""
+    held, constraint = Held(), plan.pooled_constraint()
+    if constraint is not None:
+        held = Held(1 in constraint.moments, 2 in constraint.moments, bool(constraint.quantiles))
+    return family_holding(plan.block, held)
 
 
 def _scores(setting: Setting, noise: Noise, elements: Ints) -> Floats:

@@ -31,6 +31,10 @@ _ACTIONS = {
     "less mass near upper bound": "less prior mass near the upper bound",
     "skewed left": "skewing the prior left",
     "skewed right": "skewing the prior right",
+    "log spread halved": "halving the prior's spread on the log or logit scale",
+    "log spread doubled": "doubling the prior's spread on the log or logit scale",
+    "narrowed": "narrowing the prior",
+    "widened": "widening the prior",
 }
 _FARTHEST_QUOTED = 2.0
 # A shift whose Monte Carlo error is above this share of it is quoted as rough.

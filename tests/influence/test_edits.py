@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pymc_sensitivity.influence.edit_weights import family_shapes
+from pymc_sensitivity.alternatives.edit_weights import EditablePrior, FamilyShapes, Held
 from pymc_sensitivity.influence.edits import EDITS, element_edits, pooled_edits
 from pymc_sensitivity.stats.marginals.base import Marginal, StandardNormal
 from pymc_sensitivity.stats.monte_carlo import Batches
@@ -62,7 +62,7 @@ def describe(x, mass):
         (stats.expon(0, 2), "less mass near lower bound", stats.gamma(2, 0, 2), 1, 1),
         (stats.gamma(2), "more mass near lower bound", stats.gamma(1.5), 1, 1),
         (stats.weibull_max(1), "scale doubled", stats.weibull_max(1, 0, 2), -1, 1),
-        (stats.lognorm(0.2), "scale doubled", stats.lognorm(0.4), 1.2, 0.1),
+        (stats.lognorm(0.2), "log spread doubled", stats.lognorm(0.4), 1.2, 0.1),
         (stats.beta(1, 1), "less mass near upper bound", stats.beta(1, 1.5), 0.9, 0.1),
         (stats.beta(2, 2), "more mass near lower bound", stats.beta(1.5, 2), 0.1, 0.1),
     ],
@@ -145,7 +145,7 @@ def test_elements_do_not_depend_on_their_neighbours():
 def test_a_pooled_vector_of_fixed_priors_takes_every_edit_at_once():
     z = np.random.default_rng(7).normal(1, 0.2, (10 * N, 5))
     chunks = lambda: [z[:, :2], z[:, 2:]]  # noqa: E731
-    found = pooled_edits(chunks, StandardNormal(), targets(z.sum(axis=1)), random_effect=False)
+    found = pooled_edits(chunks, EditablePrior(StandardNormal()), targets(z.sum(axis=1)))
     # The precision of each element goes from 25 to 28.
     assert found.shift[0, 0, 0, 0] == pytest.approx(5 * (25 / 28 - 1), rel=0.03)
 
@@ -157,8 +157,7 @@ def family_reach(y, se):
     tau, mu = np.sqrt(variance - se**2), rng.normal(y.mean(), np.sqrt(variance / len(y)))
     z = rng.normal((y[:, None] - mu) * tau / variance, se / np.sqrt(variance)).T
     prepared = targets(mu, tau)
-    held = {"hold_mean": True, "hold_variance": True}
-    found = pooled_edits(lambda: [z], StandardNormal(), prepared, random_effect=True, **held)
+    found = pooled_edits(lambda: [z], EditablePrior(StandardNormal(), Held(True, True)), prepared)
     return reach(found, prepared).max()
 
 
@@ -179,17 +178,15 @@ def test_a_held_scale_is_not_renamed_on_any_support(family):
     prepared = targets(scale)
     found = pooled_edits(
         lambda: [effects / scale[:, None]],
-        Frozen(family),
+        EditablePrior(Frozen(family), Held(variance=True)),
         prepared,
-        random_effect=True,
-        hold_variance=True,
     )
     assert np.nanmax(np.abs(found.shift[..., 0])) < 0.1 * scale.std()
 
 
 def test_held_quartiles_stay_where_they_were():
     score = np.linspace(-8, 8, 8001)
-    shapes = family_shapes(score, StandardNormal(), False, False, True)
+    shapes = FamilyShapes(StandardNormal(), Held(quartiles=True)).at(score)
     up, down = (stats.norm.pdf(score) * np.exp(step * shapes) for step in (0.01, -0.01))
     slope = (up / up.sum(1, keepdims=True) - down / down.sum(1, keepdims=True)).cumsum(1) / 0.02
     at_quartiles = slope[:, np.searchsorted(score, stats.norm.ppf([0.25, 0.75]))]
