@@ -37,6 +37,8 @@ class Change(ABC):
     key: str
     #: What kind of thing that is, for the result's `replaced`.
     replaced: str
+    #: What the nominal model has in its place, such as "tau ~ HalfCauchy(5)"; empty if unknown.
+    nominal: str = ""
     #: The free variables whose prior is changed.
     variables: tuple[str, ...] = ()
     #: Why the ratio of the two normalising constants is no Bayes factor; empty if it is one.

@@ -43,6 +43,7 @@ class PriorChange(Change):
     def __init__(self, fit: Fit, priors: Priors, prior: NewPrior) -> None:
         self.prior, self.priors = prior, priors
         self.key, self.replaced, self.variables = prior.key, prior.replaced, (prior.variable,)
+        self.nominal = f"{prior.variable} ~ {prior.old.family}"
         self.noise = self._noise() if prior.replaced == "noise" else None
         _check_shape(fit, prior)
         draws = (self._draws(fit, run) for run in self._runs(fit))

@@ -27,11 +27,16 @@ class Effect:
 
     #: Under the alternative. A moment that does not exist is NaN.
     statistics: Floats
-    #: (quantity,)
-    mean_mcse: Floats
+    mcse: Floats
     shift: Estimate
     #: (quantity, 2): whether there is a mean, and an sd.
     moments: Bools
+    #: (draw, quantity): the alternative's own, if it was not reweighted.
+    draws: Floats | None = None
+
+    @property
+    def mean_mcse(self) -> Floats:
+        return self.mcse[:, 0]
 
 
 class Shifts:
@@ -46,6 +51,13 @@ class Shifts:
         self._draws = SortedDraws(quantities.values, self.batches)
         self._drawn = self._draws.summary(self.levels)
         self.nominal = _where_they_exist(self._drawn.value, has_moments(quantities.values))
+
+    def nominal_estimate(self) -> Estimate:
+        """The nominal statistics with their errors, and the doubts about each quantity."""
+        mcse = self._drawn.mcse
+        mcse[:, 0] = np.hypot(mcse[:, 0], self.events / self.fit.n_rows)
+        doubts = self._binding((*self.quantities.doubts, *self.fit.doubts))
+        return Estimate(self.nominal, np.where(np.isnan(self.nominal), np.nan, mcse), doubts)
 
     def precise(self, weights: Weights) -> bool:
         """Whether moving the draws would add little to what these weights give."""
@@ -104,17 +116,15 @@ class Shifts:
         [weights], values = answer.weights.values, self.quantities.values
         if np.isnan(weights[0]):
             blank = np.full(self.nominal.shape, np.nan)
-            return Effect(
-                blank, blank[:, 0], Estimate(blank, blank, answer.doubts), np.isnan(blank[:, :2])
-            )
+            shift = Estimate(blank, blank, answer.doubts)
+            return Effect(blank, blank, shift, np.isnan(blank[:, :2]))
         own, shift = self._weighted(weights)
         # An event may hold in one more draw, or in one fewer.
         one_draw = self.events / len(weights)
         shift.mcse[:, 0] = np.hypot(shift.mcse[:, 0], one_draw * np.abs(weights - 1).max())
-        mean_mcse = np.hypot(own.mcse[:, 0], one_draw * weights.max())
-        return Effect(
-            own.value, mean_mcse, shift.doubted(*answer.doubts), has_moments(values, weights)
-        )
+        mcse = own.mcse
+        mcse[:, 0] = np.hypot(mcse[:, 0], one_draw * weights.max())
+        return Effect(own.value, mcse, shift.doubted(*answer.doubts), has_moments(values, weights))
 
     def _redrawn(self, answer: Answer) -> Effect:
         values, doubts = answer.draws_of(self.fit, self.quantities)
@@ -122,7 +132,7 @@ class Shifts:
         mcse = own.mcse
         mcse[:, 0] = np.hypot(mcse[:, 0], self.events / len(values))
         shift = Estimate(own.value - self._drawn.value, np.hypot(mcse, self._drawn.mcse), doubts)
-        return Effect(own.value, mcse[:, 0], shift, has_moments(values))
+        return Effect(own.value, mcse, shift, has_moments(values), values)
 
 
 def _where_they_exist(statistics: Floats, moments: Bools) -> Floats:
