@@ -46,6 +46,8 @@ class Answer:
     #: Of moved draws, and the batched gradients that they took.
     effective_draws: float = np.nan
     steps: int = 0
+    #: If its draws are of two modes: weights on them that move the odds by one standard error.
+    odds_error: Floats | None = None
     note: str = ""
 
     @property

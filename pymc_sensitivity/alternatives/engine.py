@@ -13,6 +13,7 @@ from pymc_sensitivity.alternatives.alternative import Alternative
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.laplace import laplace
+from pymc_sensitivity.alternatives.modes import Modes, Unweighed, find_modes, weigh_modes
 from pymc_sensitivity.alternatives.move import SUPERCHAINS, Effort, Immovable, Mover
 from pymc_sensitivity.alternatives.refit import refitted
 from pymc_sensitivity.alternatives.second_fit import log_ratio_of_models, pooled_log_ratio
@@ -30,6 +31,7 @@ Refit = bool | Literal["always"]
 Precise = Callable[[Weights], bool]
 
 _REMEDY = "refit=True in what_if will answer"
+_FAR_PEAK = "the likelihood may peak far beyond the draws, where this change adds weight"
 
 
 def is_efficient(weights: Weights) -> bool:
@@ -46,6 +48,7 @@ class Engine:
     refit: Refit = False
     sample_kwargs: Mapping[str, Any] = field(default_factory=dict)
     effort: Effort = field(default_factory=Effort)
+    _modes: dict[tuple[Change, ...], Modes | None] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.refit not in (False, True, "always"):
@@ -87,6 +90,10 @@ class Engine:
             return answer
         try:
             return self.moved(answer, self.effort, tick)
+        except Unweighed as obstacle:
+            doubt = Doubt(Cause.UNREACHED, f"{_FAR_PEAK}: {obstacle}")
+            others = (own for own in answer.doubts if own.cause is not Cause.UNREACHED)
+            return replace(answer, doubts=(*others, doubt))
         except Immovable as obstacle:
             if answer.weights_hold:
                 return answer
@@ -109,6 +116,8 @@ class Engine:
         )
         if not is_doubted(doubts).any():
             doubts = (_beyond_the_draws(weights, sum(c.unseen_share(fit) for c in changes)),)
+        if not is_doubted(doubts).any():
+            doubts = (Doubt.where(self.reaches_far_peak(changes), Cause.UNREACHED, _FAR_PEAK),)
         answer = Answer(alternative, Method.REWEIGHTED, doubts, weighing, weights)
         if is_doubted(doubts).any():
             return answer
@@ -118,12 +127,32 @@ class Engine:
             Estimate(total, batch_means_error(means))
         )
 
+    def reaches_far_peak(self, changes: tuple[Change, ...]) -> bool:
+        """Whether the changed posterior has, or may have, a mode that no draw leads to."""
+        try:
+            return self._far_modes(changes) is not None
+        except Unweighed:
+            return True
+
+    def _far_modes(self, changes: tuple[Change, ...]) -> Modes | None:
+        if changes not in self._modes:
+            self._modes[changes] = find_modes(self.mover, changes)
+        return self._modes[changes]
+
     def moved(
         self, answer: Answer, effort: Effort, tick: Callable[[], None] = lambda: None
     ) -> Answer:
         """Raises `Immovable` if the draws cannot be moved, or have not converged."""
         assert answer.weighing is not None
         rng, changes = np.random.default_rng(self.random_seed), answer.alternative.changes
+        if (modes := self._far_modes(changes)) is not None:
+            found = weigh_modes(self.mover, modes, rng, effort, tick)
+            return replace(
+                self._redrawn(answer, Method.MOVED, found.fit, SUPERCHAINS),
+                effective_draws=found.effective_draws,
+                steps=found.steps,
+                odds_error=found.odds_error,
+            ).with_factor(found.log_bayes_factor)
         moved = self.mover.move(changes, answer.weighing.log_weights, rng, effort, tick)
         answer = self._redrawn(answer, Method.MOVED, moved.fit, SUPERCHAINS)
         if np.isnan(answer.log_bayes_factor.value) and not answer.alternative.unnormalised:

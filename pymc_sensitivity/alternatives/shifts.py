@@ -128,8 +128,11 @@ class Shifts:
 
     def _redrawn(self, answer: Answer) -> Effect:
         values, doubts = answer.draws_of(self.fit, self.quantities)
-        own = SortedDraws(values, batches_for(values, answer.n_chains)).summary(self.levels)
+        draws = SortedDraws(values, batches_for(values, answer.n_chains))
+        own = draws.summary(self.levels)
         mcse = own.mcse
+        if answer.odds_error is not None:
+            mcse = np.hypot(mcse, draws.summary(self.levels, answer.odds_error).value - own.value)
         mcse[:, 0] = np.hypot(mcse[:, 0], self.events / len(values))
         shift = Estimate(own.value - self._drawn.value, np.hypot(mcse, self._drawn.mcse), doubts)
         return Effect(own.value, mcse, shift, has_moments(values), values)
