@@ -1,17 +1,29 @@
 """What a user passes as alternatives, read alike by every call."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.alternatives.change import Change
+from pymc_sensitivity.alternatives.new_likelihood import NewLikelihood
+from pymc_sensitivity.alternatives.new_potential import NewPotential
 from pymc_sensitivity.alternatives.new_prior import EXAMPLE, read_new_prior
+from pymc_sensitivity.alternatives.nominal import Nominal, owner_of
 from pymc_sensitivity.alternatives.ordinary_edits import read_ordinary_edit
 from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.second_fit import SecondFit, as_second_fit
+from pymc_sensitivity.alternatives.term_weights import read_weights
+from pymc_sensitivity.alternatives.value_change import Constant, find_constant, read_values
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.priors.catalogue import Priors
+from pymc_sensitivity.model.fit.draws import ALL
+from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.results.names import not_among
+from pymc_sensitivity.stats.arrays import Floats
 
 LAPLACE = "laplace"
 
@@ -24,6 +36,31 @@ class Alternative:
     description: str
     changes: tuple[Change, ...] = ()
     second_fit: SecondFit | None = None
+
+    @classmethod
+    def of(cls, changes: Sequence[Change]) -> Self:
+        description = ", ".join(map(str, changes))
+        return cls(description, description, tuple(changes))
+
+    @property
+    def data(self) -> dict[Variable, Floats]:
+        """The `pm.Data` that it sets."""
+        return {data: value for change in self.changes for data, value in change.data.items()}
+
+    def quantities_at(self, quantities: Quantities, fit: Fit, nominal: bool = False) -> Floats:
+        """The quantities at the new data, for the `nominal` draws or for others."""
+        values = quantities.values if nominal else quantities.at(fit)
+        if not (read := {d: x for d, x in self.data.items() if quantities.reads(d).any()}):
+            return values
+        for data, value in read.items():
+            if "float" not in data.type.dtype and (value % 1).any():
+                raise SensitivityError(
+                    f"Some quantities read {data.name!r}, which holds whole numbers. Declare it "
+                    "with floats, such as 2.0, to give it a fraction."
+                )
+        new = {str(d.name): np.broadcast_to(x, (fit.n_rows, *x.shape)) for d, x in read.items()}
+        reading = np.any([quantities.reads(data) for data in read], axis=0)
+        return np.where(reading, quantities.at(fit.with_values(new, ALL)), values)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -40,9 +77,9 @@ class Alternative:
 
 def read_alternatives(fit: Fit, given: Any, *, laplace: bool = False) -> list[Alternative]:
     """One alternative, a list of them, or a mapping from names to them."""
-    priors, found = Priors(fit.model), dict[str, Alternative]()
+    nominal, found = Nominal(fit), dict[str, Alternative]()
     for name, item in _named(given):
-        alternative = _read(fit, priors, item, laplace)
+        alternative = _read(nominal, item, laplace)
         name = name or alternative.name
         if name in found:
             name = f"{name} #{len(found) + 1}"
@@ -66,7 +103,7 @@ def _is_whole(item: Any) -> bool:
     return isinstance(item, Mapping) or as_second_fit(item) is not None
 
 
-def _read(fit: Fit, priors: Priors, item: Any, laplace: bool) -> Alternative:
+def _read(nominal: Nominal, item: Any, laplace: bool) -> Alternative:
     if (second := as_second_fit(item)) is not None:
         if second.model is None:
             return Alternative("second trace", "a second trace", second_fit=second)
@@ -80,19 +117,65 @@ def _read(fit: Fit, priors: Priors, item: Any, laplace: bool) -> Alternative:
             f"An alternative maps variables to new priors, as in {EXAMPLE}, or is {others}; not "
             f"{item!r:.60}. Give one, a list of them, or a dict from your own names to them."
         )
-    changes = tuple(_change(fit, priors, key, value) for key, value in item.items())
+    return Alternative.of(_changes(nominal, _entries(item)))
+
+
+def _entries(item: Mapping[Any, Any]) -> dict[str, Any]:
+    """A tuple of names gives them all one value."""
+    entries = {}
+    for names, value in item.items():
+        for key in names if isinstance(names, tuple) and names else [names]:
+            if not isinstance(key, str):
+                raise SensitivityError(
+                    f"An alternative's keys are names, as in {EXAMPLE}, not {key!r:.60}."
+                )
+            if key in entries:
+                raise SensitivityError(f"An alternative names {key!r} twice.")
+            entries[key] = value
+    return entries
+
+
+def _changes(nominal: Nominal, entries: dict[str, Any]) -> list[Change]:
+    """Terms are first replaced, then weighted, and then the values in them are set."""
+    model, changes = nominal.model, list[Change]()
+    terms = {v.name for v in (*model.observed_RVs, *model.potentials)}
+    weights, values = defaultdict[str, dict[str, Any]](dict), dict[Constant, Any]()
+    for key, value in entries.items():
+        name = owner_of(key, model.named_vars)
+        if name is None or model[name] in model.data_vars:
+            values[_constant(nominal, key)] = value
+        elif name in nominal.priors.free:
+            changes.append(_change(nominal, key, value))
+        elif name not in terms:
+            raise SensitivityError(
+                f"{key!r} is not a free variable. Choose among {list(nominal.priors.free)}."
+            )
+        elif key != name or not (isinstance(value, Variable) or callable(value)):
+            weights[name][key] = value
+        else:
+            kind = NewPotential if model[name] in model.potentials else NewLikelihood
+            changes.append(kind(nominal, name, value, changes))
     _refuse_overlap(changes)
-    description = ", ".join(map(str, changes))
-    return Alternative(description, description, changes)
+    for name, own in weights.items():
+        changes.append(read_weights(nominal, name, own, changes))
+    return [*changes, read_values(nominal, values, changes)] if values else changes
 
 
-def _change(fit: Fit, priors: Priors, key: Any, value: Any) -> Change:
+def _constant(nominal: Nominal, key: str) -> Constant:
+    if (constant := find_constant(nominal, key)) is None:
+        names = [*nominal.model.named_vars, *(h.name for h in nominal.constants.hyperparameters)]
+        raise SensitivityError(f"alternatives: {not_among(key, list(dict.fromkeys(names)))}")
+    return constant
+
+
+def _change(nominal: Nominal, key: str, value: Any) -> Change:
+    fit, priors = nominal.fit, nominal.priors
     if isinstance(value, str):
         return read_ordinary_edit(fit, priors, key, value)
     return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
 
 
-def _refuse_overlap(changes: tuple[Change, ...]) -> None:
+def _refuse_overlap(changes: Sequence[Change]) -> None:
     priors = [change.prior for change in changes if isinstance(change, PriorChange)]
     whole = {prior.variable for prior in priors if prior.position is None}
     if twice := [p for p in priors if p.position is not None and p.variable in whole]:

@@ -58,6 +58,15 @@ class Answer:
         """Take a ratio of normalising constants as the Bayes factor, if it is one."""
         return self if self.alternative.unnormalised else replace(self, log_bayes_factor=log_ratio)
 
+    def weighed(self, nominal: Fit, quantities: Quantities) -> tuple[Floats, tuple[Doubt, ...]]:
+        """The (draw, quantity) values that its weights are for, and all that is wrong with them."""
+        values = self.alternative.quantities_at(quantities, nominal, nominal=True)
+        if values is quantities.values:
+            return values, self.doubts
+        lost = ~np.isfinite(values).all(axis=0)
+        lack = "the quantity cannot be computed at the new value of the data"
+        return values, (*self.doubts, Doubt.where(lost, Cause.NOT_COMPUTED, lack))
+
     def draws_of(self, nominal: Fit, quantities: Quantities) -> tuple[Floats, tuple[Doubt, ...]]:
         """The (draw, quantity) values at its own draws, and all that is wrong with them."""
         if (second := self.alternative.second_fit) is not None:
@@ -65,7 +74,8 @@ class Answer:
             lack, where = "not in the other trace", " in the other trace"
         else:
             assert self.fit is not None
-            values, known = quantities.at(self.fit), quantities.recomputable
+            values = self.alternative.quantities_at(quantities, self.fit)
+            known = quantities.recomputable
             lack = "the quantity cannot be computed from the free variables at new draws"
             where = " under the alternative"
         own = [doubt.worded(after=where) for doubt in quantity_doubts(values, self.n_chains)]

@@ -1,10 +1,12 @@
 """One change to a model. An alternative is any number of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.model.fit import Fit
@@ -45,6 +47,12 @@ class Change(ABC):
     unnormalised: str = ""
     #: Whether both densities are positive in the same places. If not, override `edit`.
     keeps_support: bool = True
+    #: The new value of any `pm.Data`.
+    data: Mapping[Variable, Floats] = {}
+    #: The observed variables and Potentials that become other functions of the free variables.
+    redefines: tuple[str, ...] = ()
+    #: A Deterministic whose implied prior it takes as given.
+    rests_on: str = ""
 
     @abstractmethod
     def __str__(self) -> str:
@@ -57,6 +65,10 @@ class Change(ABC):
     def weigh(self, fit: Fit) -> Weighing:
         """At any draws of the nominal model."""
         return Weighing(np.broadcast_to(fit.evaluate([self.log_ratio().sum()])[0], fit.n_rows))
+
+    def completed(self, fit: Fit) -> Fit:
+        """The Fit, with draws of any parameters that the change adds to the model."""
+        return fit
 
     def doubts(self) -> tuple[Doubt, ...]:
         """Why the nominal draws cannot speak for the change, whatever their weights."""

@@ -124,9 +124,13 @@ def _distance(fit: Fit, answer: Answer, chosen: Quantities) -> Estimate:
     batches, known = batches_for(values, fit.n_chains), np.isfinite(chosen.values).all(axis=0)
     if answer.method is Method.REWEIGHTED:
         assert answer.weights is not None
-        [weights], doubts = answer.weights.values, answer.doubts
+        [weights], (other, doubts) = answer.weights.values, answer.weighed(fit, chosen)
         batches = min(batches, batches_for(np.nan_to_num(weights)[:, None], fit.n_chains), key=len)
-        distance = total_variation(values, np.ones(fit.n_rows), weights, batch_numbers(batches))
+        first, batch = np.ones(fit.n_rows), batch_numbers(batches)
+        if other is not chosen.values:  # They read data that were changed.
+            values, batch = np.vstack([values, _finite(other)]), np.tile(batch, 2)
+            first, weights = np.append(first, 0 * first), np.append(0 * first, weights)
+        distance = total_variation(values, first, weights, batch)
     else:
         other, doubts = answer.draws_of(fit, chosen)
         known &= np.isfinite(other).all(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.gradient import NullTypeGradError
 
 from pymc_sensitivity.alternatives.change import Change
-from pymc_sensitivity.alternatives.edited_model import edited_fit
+from pymc_sensitivity.alternatives.edited_model import edited_fit, nominal_at
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.geometry import Geometry
@@ -154,8 +154,7 @@ class Mover:
         moved = changed.geometry.posterior.draws_at(points, rows)
         if moved.model is self.fit.model:
             return moved
-        free = self.nominal.posterior.slots
-        return self.fit.with_values({name: moved.values(name) for name in free}, rows)
+        return nominal_at(self.fit, moved)
 
     def log_bayes_factor(self, moved: MovedDraws, rng: np.random.Generator) -> Estimate:
         """From each posterior's own evidence, for draws that overlap too little to be bridged."""

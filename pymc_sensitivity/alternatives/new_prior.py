@@ -1,7 +1,7 @@
 """Read the alternative priors that a user names."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from pymc_sensitivity.alternatives.nominal import owner_of, position_of
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
@@ -26,7 +27,7 @@ from pymc_sensitivity.model.priors.rules.describe import describe
 from pymc_sensitivity.model.priors.rules.dispatch import distribution_of, support_axes
 from pymc_sensitivity.model.priors.rules.law import Declined, tensors_of
 from pymc_sensitivity.model.priors.rules.standardise import Subject
-from pymc_sensitivity.results.selection import match_names
+from pymc_sensitivity.model.stabilize import stabilize
 from pymc_sensitivity.stats.marginals.derived import Scaled
 
 EXAMPLE = '{"tau": pm.HalfNormal.dist(1)}'
@@ -58,7 +59,9 @@ class NewPrior:
 
 
 def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
-    name, position = _locate(fit, priors, key)
+    """`key` names a free variable, or an element of one."""
+    name = owner_of(key, priors.free) or key
+    position = None if key == name else position_of(key, name, fit.axes(name))
     variable, old = priors.free[name], priors.subject(name)
     if name in fit.missing:
         raise SensitivityError(f"The trace has no draws of {name!r}: {fit.missing[name]}.")
@@ -94,36 +97,12 @@ def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     return NewPrior(key, old, new, position, replaced)
 
 
-def _locate(fit: Fit, priors: Priors, key: Any) -> tuple[str, int | None]:
-    if key in priors.free:
-        return key, None
-    if not isinstance(key, str):
-        raise SensitivityError(f"An alternative's keys are names, as in {EXAMPLE}, not {key!r}.")
-    for name in priors.free:
-        if key.startswith(f"{name}["):
-            labels = [element.label for element in fit.elements(name)]
-            return name, labels.index(match_names(key, labels, argument="alternatives")[0])
-    if (other := fit.model.named_vars.get(key)) is not None:
-        free = set(priors.free.values())
-        made_of = sorted(str(v.name) for v in free.intersection(sources([other], stop=free)))
-        raise SensitivityError(
-            f"{key!r} is not a free variable, so it has no prior to replace. Choose among "
-            f"{made_of or list(priors.free)}."
-        )
-    match_names(key, list(priors.free), argument="alternatives")
-    raise SensitivityError(f"alternatives: {key!r} is not a free variable.")
-
-
 def _of_parents(function: Callable[..., Any], variable: Variable, priors: Priors) -> Any:
     """Call a function with the ancestors that it names, or else with the parents in order."""
     model = priors.model
     above = set(ancestors(variable.owner.inputs))
     known = {name: v for name, v in model.named_vars.items() if v in above}
-    wanted = [
-        parameter.name
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
-    ]
+    wanted = _arguments(function)
     # A prior declared by mistake must not join the user's model.
     with pm.Model(model=None):
         if known.keys() >= set(wanted):
@@ -143,23 +122,55 @@ def _of_parents(function: Callable[..., Any], variable: Variable, priors: Priors
     )
 
 
+def call_by_name(
+    function: Callable[..., Any], key: str, known: Mapping[str, Any], model: pm.Model
+) -> tuple[Any, pm.Model]:
+    """A function's result, and a model of its own that holds any variables that it made."""
+    if isinstance(function, type) or not known.keys() >= set(wanted := _arguments(function)):
+        raise SensitivityError(
+            f"Name the arguments of the function for {key!r} after some of {list(known)[:40]}."
+        )
+    coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
+    with pm.Model(model=None, coords=coords) as scratch:
+        return function(**{name: known[name] for name in wanted}), scratch
+
+
+def _arguments(function: Callable[..., Any]) -> list[str]:
+    return [
+        parameter.name
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+    ]
+
+
+def broadcasts(own: Sequence[int], shape: Sequence[int]) -> bool:
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    return len(own) <= len(shape) and all(a in (1, b) for a, b in pairs)
+
+
 def is_discrete(dist: Variable) -> bool:
     return not dist.type.dtype.startswith("float")
 
 
 def log_density(subject: Subject, value: TensorVariable) -> TensorVariable:
     """A subject's log-density at a value, as an expression of the model's own variables."""
-    parents = parents_of(subject.dist, set(subject.scope.variables))
-    cut, restore = stand_ins(parents)
-    [dist] = rebuild([subject.dist], cut)
+    variables = set(subject.scope.variables)
+    return log_density_of(subject.dist, value, variables, subject.name, subject.family)
+
+
+def log_density_of(
+    dist: Variable, value: TensorVariable, variables: set[Variable], name: str, family: str
+) -> TensorVariable:
+    cut, restore = stand_ins(parents_of(dist, variables))
+    [dist] = rebuild([dist], cut)
     at = value.type()
     try:
         term = pm.logp(dist, at, warn_rvs=False)
     except (NotImplementedError, RuntimeError, ValueError, TypeError) as error:
         raise SensitivityError(
-            f"PyMC cannot give the density of {subject.name!r} under {subject.family}: {error}"
+            f"PyMC cannot give the density of {name!r} under {family}: {error}"
         ) from error
-    return rebuild([term], {at: value, **restore})[0]  # type: ignore[return-value]
+    return rebuild(stabilize([term]), {at: value, **restore})[0]  # type: ignore[no-any-return]
 
 
 def location_and_scale(prior: NewPrior) -> tuple[Any, Any]:

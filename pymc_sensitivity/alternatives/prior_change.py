@@ -15,6 +15,7 @@ from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.edited_model import ModelEditor
 from pymc_sensitivity.alternatives.new_prior import (
     NewPrior,
+    broadcasts,
     is_discrete,
     location_and_scale,
     log_density,
@@ -187,8 +188,7 @@ class PriorChange(Change):
 def _check_shape(fit: Fit, prior: NewPrior) -> None:
     shape, dist = prior.old.shape, prior.new.dist
     own = fit.evaluate([dist.shape], slice(1))[0][0].tolist() if dist.ndim else []
-    fits = all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
-    if len(own) > len(shape) or not fits:
+    if not broadcasts(own, shape):
         raise SensitivityError(
             f"The alternative for {prior.key!r} has shape {tuple(own)}, which does not "
             f"broadcast to the variable's, {shape}."

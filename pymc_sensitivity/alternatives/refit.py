@@ -8,9 +8,10 @@ import numpy as np
 import pymc as pm
 
 from pymc_sensitivity.alternatives.alternative import Alternative
-from pymc_sensitivity.alternatives.edited_model import edited_model
+from pymc_sensitivity.alternatives.edited_model import edited_model, nominal_at
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.model.posterior import term_names
 from pymc_sensitivity.stats.arrays import Floats
 
 _FEWEST_CHAINS, _MOST_CHAINS = 2, 4
@@ -21,7 +22,7 @@ def refitted(
     fit: Fit, alternative: Alternative, log_weights: Floats, sample_kwargs: Mapping[str, Any]
 ) -> tuple[Fit, int]:
     """The nominal model at the draws of a refit, with the refit's doubts; and how many chains."""
-    edited = edited_model(fit.model, alternative.changes)
+    edited = edited_model(fit.model, alternative.changes, fit.missing.keys() - set(term_names(fit)))
     defaults = {
         "chains": int(np.clip(fit.n_chains, _FEWEST_CHAINS, _MOST_CHAINS)),
         "draws": int(np.clip(fit.n_draws, _FEWEST_DRAWS, _MOST_DRAWS)),
@@ -36,9 +37,7 @@ def refitted(
         refit = bind(pm.sample(model=edited, **{**defaults, **sample_kwargs}), edited)
     except pm.exceptions.SamplingError as error:
         raise SensitivityError(str(error).splitlines()[0]) from error
-    free = {variable.name: refit.values(variable.name) for variable in fit.model.free_RVs}
-    moved = fit.with_values(free, np.zeros(refit.n_rows, int))
-    return replace(moved, doubts=refit.doubts), refit.n_chains
+    return replace(nominal_at(fit, refit), doubts=refit.doubts), refit.n_chains
 
 
 def _start(

@@ -105,26 +105,31 @@ class Shifts:
             if doubt.cause is not Cause.HEAVY_TAIL
         )
 
-    def _weighted(self, weights: Floats) -> tuple[Summary, Estimate]:
+    def _weighted(self, weights: Floats, values: Floats | None = None) -> tuple[Summary, Estimate]:
         """The noise that the nominal and the reweighted figures share cancels in the shift."""
-        own = self._draws.summary(self.levels, weights)
+        same = values is None or values is self.quantities.values
+        draws = self._draws if same else SortedDraws(np.asarray(values), self.batches)
+        own = draws.summary(self.levels, weights)
         error = batch_means_error(own.deviations - self._drawn.deviations)
         return own, Estimate(own.value - self._drawn.value, error)
 
     def _reweighted(self, answer: Answer) -> Effect:
         assert answer.weights is not None
-        [weights], values = answer.weights.values, self.quantities.values
+        [weights], (values, doubts) = (
+            answer.weights.values,
+            answer.weighed(self.fit, self.quantities),
+        )
         if np.isnan(weights[0]):
             blank = np.full(self.nominal.shape, np.nan)
             shift = Estimate(blank, blank, answer.doubts)
             return Effect(blank, blank, shift, np.isnan(blank[:, :2]))
-        own, shift = self._weighted(weights)
+        own, shift = self._weighted(weights, values)
         # An event may hold in one more draw, or in one fewer.
         one_draw = self.events / len(weights)
         shift.mcse[:, 0] = np.hypot(shift.mcse[:, 0], one_draw * np.abs(weights - 1).max())
         mcse = own.mcse
         mcse[:, 0] = np.hypot(mcse[:, 0], one_draw * weights.max())
-        return Effect(own.value, mcse, shift.doubted(*answer.doubts), has_moments(values, weights))
+        return Effect(own.value, mcse, shift.doubted(*doubts), has_moments(values, weights))
 
     def _redrawn(self, answer: Answer) -> Effect:
         values, doubts = answer.draws_of(self.fit, self.quantities)

@@ -130,7 +130,7 @@ def compute_predictive_sensitivity(
     places = _checked_locations(locations, total)
 
     alternatives = read_alternatives(fit, alternative, laplace=True)
-    _refuse_alternatives(alternatives)
+    _refuse_alternatives(alternatives, [outcome.name for outcome in outcomes])
     _refuse_size(total, len(alternatives), points * curves)
     answers = Engine(fit, random_seed).answers(alternatives, progressbar)
     batches, own_batches, doubts = _batches(fit, answers)
@@ -167,11 +167,17 @@ def compute_predictive_sensitivity(
     return idata
 
 
-def _refuse_alternatives(alternatives: list[Alternative]) -> None:
+def _refuse_alternatives(alternatives: list[Alternative], predicted: list[str]) -> None:
     if len(alternatives) > MOST_ALTERNATIVES:
         raise SensitivityError(f"Give from 1 to {MOST_ALTERNATIVES} alternatives.")
     if any(one.second_fit and one.second_fit.model is None for one in alternatives):
         raise SensitivityError("A second trace needs its model: pass the pair (trace, model).")
+    for change in (change for one in alternatives for change in one.changes):
+        if names := [name for name in change.redefines if name in predicted]:
+            raise SensitivityError(
+                f"{change} gives {names[0]!r} another distribution, and its predictions can be "
+                "compared only from a fit of that model: pass the pair (trace, model)."
+            )
 
 
 def _batches(

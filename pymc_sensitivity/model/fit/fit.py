@@ -177,7 +177,7 @@ class Fit:
     def _cuts(self) -> list[Variable]:
         """Where evaluation stops: the free variables, and Deterministics it cannot recompute."""
         free = [v for v in self.model.free_RVs if v.name not in self.missing]
-        free += [v for v in self.model.data_vars if v in self.stored]
+        free += [v for v in self.stored if v.owner is None]  # Data, and inputs of a change.
         if not self.missing:
             return free
         lost = {self.model.named_vars[name] for name in self.missing}

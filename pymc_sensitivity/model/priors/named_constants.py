@@ -14,6 +14,7 @@ from pymc_sensitivity.model.graph import as_plain, is_random, lower_dims, rebuil
 from pymc_sensitivity.model.log_density import observed_values
 from pymc_sensitivity.model.priors.declared import is_imputed
 from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites
+from pymc_sensitivity.results.elements import Axes
 from pymc_sensitivity.results.selection import Element, elements_of
 from pymc_sensitivity.stats.arrays import Floats
 
@@ -75,11 +76,14 @@ class Hyperparameters:
             return [hyper.owner]
         return [n for n, dist in self.dists.items() if hyper.site.constant in ancestors([dist])]
 
-    def elements(self, hyper: Hyperparameter) -> list[Element]:
+    def axes(self, hyper: Hyperparameter) -> Axes:
         shape, own = hyper.value.shape, self.fit.shape(hyper.owner)
-        axes = [(f"{hyper.name}_dim_{i}", pd.RangeIndex(size)) for i, size in enumerate(shape)]
         if shape and own[-len(shape) :] == shape:
-            axes = self.fit.axes(hyper.owner)[-len(shape) :]
+            return self.fit.axes(hyper.owner)[-len(shape) :]
+        return [(f"{hyper.name}_dim_{i}", pd.RangeIndex(size)) for i, size in enumerate(shape)]
+
+    def elements(self, hyper: Hyperparameter) -> list[Element]:
+        axes = self.axes(hyper)
         return elements_of(hyper.name, [dim for dim, _ in axes], dict(axes))
 
 

@@ -77,7 +77,7 @@ def _unwrapped(tensor: Any) -> Any:
 def _parameter(tensor: Variable, scope: Scope) -> str:
     tensor = _unwrapped(tensor)
     if (value := constant_value(tensor)) is not None:
-        return _numbers(value)
+        return numbers_text(value)
     if not scope.is_parameter(tensor) and hasattr(tensor.owner.op, "dist_params"):  # type: ignore[union-attr]
         return describe(tensor, scope)  # type: ignore[arg-type]
     if tensor.name:
@@ -87,7 +87,7 @@ def _parameter(tensor: Variable, scope: Scope) -> str:
     return f"f({', '.join(names)})"
 
 
-def _numbers(value: Any) -> str:
+def numbers_text(value: Any) -> str:
     flat = np.ravel(value)
     if flat.size and (flat == flat[0]).all():
         return f"{flat[0]:.4g}"
