@@ -66,7 +66,7 @@ def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     if name in fit.missing:
         raise SensitivityError(f"The trace has no draws of {name!r}: {fit.missing[name]}.")
     is_function = callable(given) and not isinstance(given, type)
-    dist = _of_parents(given, variable, priors) if is_function else given
+    dist = fit.own(_of_parents(given, variable, priors) if is_function else given)
     if not isinstance(dist, Variable) or dist.owner is None or dist in priors.variables:
         raise SensitivityError(
             f"The alternative for {key!r} must be one unnamed distribution, as in {EXAMPLE}, or a "

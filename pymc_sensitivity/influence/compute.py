@@ -139,6 +139,7 @@ def compute_sensitivity(
         "random_seed": random_seed,
         "chains": fit.n_chains,
         "draws": fit.n_draws,
+        "draws_untested": fit.untested,
     }
     with np.errstate(all="ignore"):
         group = estimate(

@@ -68,7 +68,7 @@ def named_source(fit: Fit, name: str) -> Source:
 def derived_source(fit: Fit, name: str, value: Any) -> Source:
     """An entry of the `quantities` argument."""
     if isinstance(value, Variable):
-        return _expression_source(fit, name, value)
+        return _expression_source(fit, name, fit.own(value))
     if isinstance(value, xr.DataArray):
         axes, draws = _labelled(_checked(name, value, fit.posterior))
         return Source(name, axes, partial(draws.read, ALL), _unknown)

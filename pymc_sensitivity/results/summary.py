@@ -204,4 +204,6 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, .
     )
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")
+    if untested := json.loads(group.attrs.get("settings", "{}")).get("draws_untested"):
+        notes.append(f"Not all draws could be checked against the model: {untested}.")
     return tuple(notes)

@@ -118,7 +118,11 @@ def test_a_wider_stage_is_answered_by_moved_draws(chain):
 
 def test_a_second_trace_is_matched_by_label_and_checked():
     with pm.Model(coords={"a": ["x", "y"], "b": [1, 2, 3]}) as model:
-        pm.Normal("only_here"), pm.Normal("stuck"), pm.Normal("w", dims=("a", "b"))
+        (
+            pm.Normal("only_here"),
+            pm.Normal("stuck"),
+            pm.Normal("w", 3 * np.arange(3), dims=("a", "b")),
+        )
     rng = np.random.default_rng(0)
     draws = {"stuck": rng.normal(size=2000), "w": rng.normal(size=(2000, 2, 3)) + 3 * np.arange(3)}
     other = posterior_of(model, draws | {"stuck": np.sort(draws["stuck"])})

@@ -1,6 +1,6 @@
 """Models with ready draws, for timing. Nothing here runs a sampler."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pymc as pm
@@ -27,16 +27,14 @@ def logistic_model(groups, rows, seed=0):
     return model, x, group, y
 
 
-@cache
-def logistic_fit(groups, rows, draws=4_000, seed=0):
-    """The model and a trace from a normal approximation, which costs the same to analyse."""
-    model, x, group, y = logistic_model(groups, rows, seed)
-    rng = np.random.default_rng(seed + 1)
-    design = np.column_stack([np.ones(rows), x])
-    fixed, effects, tau = np.zeros(6), np.zeros(groups), 0.8
-    for _ in range(25):
-        p = expit(design @ fixed + effects[group])
-        weight = p * (1 - p)
+def normal_given_scale(design, group, y, log_tau):
+    """The nearest normal posterior of the coefficients and effects, and the slope in log tau."""
+    nodes, mass = np.polynomial.hermite_e.hermegauss(7)
+    mass, groups, tau = mass / mass.sum(), group.max() + 1, np.exp(log_tau)
+    fixed, effects, precision = np.zeros(6), np.zeros(groups), np.full(groups, 4.0)
+    for _ in range(10):
+        ps = expit(design @ fixed + (effects + nodes[:, None] / np.sqrt(precision))[:, group])
+        p, weight = mass @ ps, mass @ (ps * (1 - ps))
         precision = np.bincount(group, weight) + tau**-2
         cross = np.column_stack([np.bincount(group, weight * column) for column in design.T])
         follow = cross / precision[:, None]
@@ -44,12 +42,33 @@ def logistic_fit(groups, rows, draws=4_000, seed=0):
         pull = (np.bincount(group, y - p) - effects / tau**2) / precision
         step = covariance @ (design.T @ (y - p) - cross.T @ pull)
         fixed, effects = fixed + step, effects + pull - follow @ step
+    squares = effects**2 + 1 / precision + (follow @ covariance * follow).sum(axis=1)
+    slope = squares.sum() / tau**2 - groups + 1 - tau**2
+    return slope, np.concatenate([fixed, effects, precision**-0.5]), covariance, follow
+
+
+@cache
+def logistic_fit(groups, rows, draws=4_000, seed=0):
+    """The model and a trace from a close approximation, which costs the same to analyse."""
+    model, x, group, y = logistic_model(groups, rows, seed)
+    rng = np.random.default_rng(seed + 1)
+    given = partial(normal_given_scale, np.column_stack([np.ones(rows), x]), group, y)
+    centre, sd = np.log(0.8), 0.1
+    for _ in range(2):
+        (rise, low, *_), (fall, high, covariance, follow) = given(centre - sd), given(centre + sd)
+        middle, half_width = centre, sd
+        centre, sd = centre + sd * (rise + fall) / (rise - fall), np.sqrt(2 * sd / (rise - fall))
+    log_taus = rng.normal(centre, sd, draws)
+    along = (log_taus[:, None] - middle + half_width) / (2 * half_width)
+    fixed, effects, sds = zip(
+        *(np.split(v, [6, 6 + groups]) for v in (low, high - low)), strict=True
+    )
     offset = rng.multivariate_normal(np.zeros(6), covariance, draws)
     z = rng.standard_normal((draws, groups))
-    z /= np.sqrt(precision)
-    z += effects
+    z *= sds[0] + along * sds[1]
+    z += effects[0] + along * effects[1]
     z -= offset @ follow.T
-    taus = np.sqrt(np.einsum("ng,ng->n", z, z) / rng.chisquare(groups, draws))
-    z /= taus[:, None]
-    values = {"intercept": fixed[0] + offset[:, 0], "beta": fixed[1:] + offset[:, 1:], "tau": taus}
+    z /= np.exp(log_taus)[:, None]
+    offset += fixed[0] + along * fixed[1]
+    values = {"intercept": offset[:, 0], "beta": offset[:, 1:], "tau": np.exp(log_taus)}
     return model, trace_of(model, **values, z=z)

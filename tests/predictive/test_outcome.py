@@ -11,6 +11,7 @@ from pytensor.compile.mode import Mode
 from scipy import stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.model.log_density import log_terms
 from tests.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -48,7 +49,7 @@ def compute(model, **options):
     idata = trace_of(model, slope=SLOPES)
     return pms.compute_predictive_sensitivity(
         idata,
-        {"slope": pm.Normal.dist(0.3, 0.5)},
+        {"slope": pm.Normal.dist(0.48, 0.19)},
         model=model,
         prior_var_names=[],
         extend_inferencedata=False,
@@ -58,7 +59,9 @@ def compute(model, **options):
 
 def model_of(likelihood):
     with pm.Model() as model:
-        likelihood(pm.Normal("slope") * pm.Data("x", X))
+        likelihood(pm.Normal("slope", 0.5, 0.2) * pm.Data("x", X))
+        # The posterior is then the prior, so that one set of draws serves every likelihood.
+        pm.Potential("cancelled", -log_terms(model, ["y"])["y"])
     return model
 
 

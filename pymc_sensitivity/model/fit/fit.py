@@ -63,17 +63,27 @@ class Fit:
     n_divergent: int = 0
     #: False where the log-density is unknown or random, as with minibatches.
     has_density: bool = True
+    #: Why the draws could not all be tested against the density. Empty if they were.
+    untested: str = ""
+    #: Where `model` is a copy with the fitted data: its variable for each of the user's.
+    copies: Mapping[Variable, Variable] = field(default_factory=dict)
     _functions: dict[Any, Any] = field(default_factory=dict, repr=False)
     _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("stored", "rebuilt", "reported", "missing", "notes"):
+        for name in ("stored", "rebuilt", "reported", "missing", "notes", "copies"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     @property
     def n_rows(self) -> int:
         """The number of draws in all chains."""
         return self.n_chains * self.n_draws
+
+    def own(self, given: Any) -> Any:
+        """An expression of the user's variables, in those of `model`. Anything else as it is."""
+        if not self.copies or not isinstance(given, Variable):
+            return given
+        return rebuild([given], self.copies)[0]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of one draw of a variable of the model."""
@@ -127,6 +137,11 @@ class Fit:
         An observed variable stands for its data.
         """
         return self._evaluate(exprs, rows, None)
+
+    def work(self, exprs: Sequence[Variable]) -> int:
+        """How many numbers some expressions compute for one draw."""
+        inputs, function = self._compiled(exprs)
+        return int(function.work(*(self.read(variable, slice(1)) for variable in inputs)))
 
     def lacking(self, expr: Variable) -> list[str]:
         """The free variables without draws that an expression needs."""

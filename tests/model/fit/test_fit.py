@@ -19,7 +19,17 @@ from tests.traces import posterior_of, trace, trace_of
 RNG = np.random.default_rng(0)
 N, Y = 400, np.array([0.5, -1.0, 2.0])
 DAYS = pd.date_range("2024-01-01", periods=2)
-DRAWS = {"mu": RNG.normal(1, 1, N), "tau": RNG.gamma(4, 0.25, N), "z": RNG.normal(size=(N, 3, 2))}
+
+
+def exact_draws(n=200_000):
+    """Draws of the prior, each kept with a chance in proportion to its likelihood."""
+    mu, tau, z = RNG.normal(0, 5, n), np.abs(RNG.normal(size=n)), RNG.normal(size=(n, 3, 2))
+    errors = Y - 2 * mu[:, None] - tau[:, None] * z.sum(2)
+    kept = np.flatnonzero(RNG.random(n) < np.exp(-(errors**2).sum(1) / 2))[:N]
+    return {"mu": mu[kept], "tau": tau[kept], "z": z[kept]}
+
+
+DRAWS = exact_draws()
 DRAWS["theta"] = DRAWS["mu"][:, None, None] + DRAWS["tau"][:, None, None] * DRAWS["z"]
 
 
@@ -153,8 +163,7 @@ def test_another_model_is_refused(model, message):
 def test_set_data_is_noticed_with_or_without_a_record_of_the_data():
     model = build()
     pm.set_data({"noise": 2.0}, model)
-    with pytest.raises(ModelMismatchError, match="data 'noise' have changed"):
-        bind(trace(posterior=POSTERIOR, **DATA), model)
+    assert bind(trace(posterior=POSTERIOR, **DATA), model).model["noise"].get_value() == 1
     with pytest.raises(ModelMismatchError, match="log-density"):
         bind(trace(posterior=POSTERIOR, sample_stats=STATS), model)
 
@@ -195,10 +204,11 @@ def test_rounding_is_not_mistaken_for_a_mismatch():
         pm.Normal("far", 1000, 1e-3)
         pm.Beta("share", 0.05, 0.05)
         pm.ZeroSumNormal("contrast", shape=3)
-    z, share = DRAWS["z"][..., 0], np.clip(RNG.beta(0.05, 0.05, N), 1e-60, 1 - 1e-12)
+    far = RNG.normal(size=N)
+    z, share = RNG.normal(size=(N, 3)), np.clip(RNG.beta(0.05, 0.05, N), 1e-60, 1 - 1e-12)
     contrast = z - z.mean(1, keepdims=True)
-    draws = {"far": 1000 + 1e-3 * DRAWS["mu"], "share": share, "contrast": contrast}
-    lp = 0.05 * np.log(share * (1 - share)) - (DRAWS["mu"] ** 2 + (contrast**2).sum(1)) / 2
+    draws = {"far": 1000 + 1e-3 * far, "share": share, "contrast": contrast}
+    lp = 0.05 * np.log(share * (1 - share)) - (far**2 + (contrast**2).sum(1)) / 2
     single = posterior_of(model, draws).astype("float32")
     assert single["share"].max() == 1
     fit = bind(trace(posterior=single, sample_stats=posterior_of(model, {"lp": lp})), model)

@@ -28,14 +28,25 @@ def data_change(idata: Any, model: pm.Model) -> str | None:
             now = constant_value(variables[name])
             if now is not None and (how := _difference(aligner, name, now)):
                 return (
-                    f"The data {name!r} have changed since sampling: {how}. If you called "
-                    "pm.set_data, set the data back; the trace keeps the old values in its "
-                    f"{group_name} group."
+                    f"The data {name!r} have changed since sampling: {how}. Pass the model with "
+                    f"the data that were fitted, which the trace keeps in its {group_name} group."
                 )
     return None
 
 
+def terms_left_out(idata: Any, model: pm.Model) -> str:
+    """Name the observed variables that the trace has and the model lacks, if there are any."""
+    group = get_group(idata, "observed_data")
+    names = (
+        [] if group is None else [name for name in group.data_vars if name not in model.named_vars]
+    )
+    if not names:
+        return ""
+    return f"the trace has the observed {', '.join(map(repr, names[:4]))}, which the model lacks"
+
+
 def _difference(aligner: Aligner, name: str, now: NDArray[Any]) -> str:
+    """How some data differ from a group's record of them. Empty if they do not."""
     held = aligner.group.variables[name]
     if held.size != now.size:
         return f"the trace has shape {held.shape} and the model {now.shape}"

@@ -22,6 +22,13 @@ def probe_rows(fit: Fit) -> Ints:
     return np.unique(np.linspace(0, fit.n_rows - 1, PROBES).astype(int))
 
 
+def spread_rows(fit: Fit, count: int, n_chains: int | None = None) -> Ints:
+    """About so many rows, evenly spaced within each chain: (chain, row)."""
+    chains = np.arange(fit.n_rows).reshape(n_chains or fit.n_chains, -1)
+    each = min(-(-count // len(chains)), chains.shape[1])
+    return chains[:, np.arange(each) * chains.shape[1] // each]
+
+
 def total(fit: Fit, terms: Sequence[Variable], rows: Selection = ALL) -> Floats:
     """The sum of some terms of the log-density at each of some draws."""
     parts = fit.evaluate(terms, rows)

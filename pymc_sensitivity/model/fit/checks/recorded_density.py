@@ -8,63 +8,85 @@ from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.errors import ModelMismatchError
 from pymc_sensitivity.model.fit.align import SAME_MODEL
-from pymc_sensitivity.model.fit.checks.probes import PROBES, probe_rows, total
+from pymc_sensitivity.model.fit.checks.probes import PROBES, probe_rows, spread_rows, total
 from pymc_sensitivity.model.fit.checks.sampler import beside_posterior
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.thresholds import DENSITY_TOLERANCE
+from pymc_sensitivity.stats.balance import explained_share
+from pymc_sensitivity.stats.thresholds import DENSITY_TOLERANCE, FEWEST_DRAWS
 
-# Statistics of PyMC's step methods that move some variables after NUTS has recorded its density.
-_OTHER_STEPS = frozenset({"scaling", "p_jump", "nstep_in", "nstep_out", "lambda"})
+#: A gap is the model's fault when the draw itself predicts so much of its variance. A density that
+#: was recorded before another step moved the draw leaves at least half of it unpredicted.
+EXPLAINED_GAP = 0.95
+#: Where rounding allows a wider gap than this, agreement confirms nothing. Convention.
+WIDEST_AGREEMENT = 0.05
 
-
-def _recorded_density(fit: Fit, stats: xr.Dataset | None) -> xr.DataArray | None:
-    """The sampler's log-density, if it belongs to the draws that were stored."""
-    if stats is None or fit.missing or not _OTHER_STEPS.isdisjoint(stats.data_vars):
-        return None
-    if not all(variable.type.dtype.startswith("float") for variable in fit.model.free_RVs):
-        return None
-    return stats.get("lp", stats.get("logp"))
+_GAP_ROWS, _GAP_ELEMENTS = 256, 12
+# NumPyro records the negative of the density.
+_SIGNS = (1, -1)
 
 
 def matches_recorded(
-    fit: Fit, terms: Sequence[Variable], ours: Floats, stats: xr.Dataset | None
+    fit: Fit, terms: Sequence[Variable], ours: Floats, stats: xr.Dataset | None, hint: str
 ) -> bool:
-    """Raise if the density at the probes is not the sampler's. False if it cannot be compared."""
-    recorded = _recorded_density(fit, stats)
+    """Whether the density at the probes is the sampler's. Raises if it is not, nor stale."""
+    recorded = None if stats is None or fit.missing else stats.get("lp", stats.get("logp"))
     if recorded is None or (beside := beside_posterior(fit, recorded)) is None:
         return False
-    rows = probe_rows(fit)
-    theirs = beside.values.ravel()[rows].astype(float)
+    rows, everywhere = probe_rows(fit), beside.values.ravel().astype(float)
+    theirs = everywhere[rows]
     # Perhaps only our evaluation overflows, so a density that is not finite proves nothing.
     if not np.isfinite(theirs).all() or np.isfinite(ours).sum() <= PROBES // 2:
         return False
-    gap = _gap(theirs, ours)
+    gap = min(_gap(sign * theirs, ours) for sign in _SIGNS)
     if gap <= DENSITY_TOLERANCE:
         return True
     values = {v.name: fit.read(v, rows).astype(float) for v in fit.model.free_RVs}
     single = any(map(_is_single, (*values.values(), theirs))) or _stored_single(fit)
-    rounding = _rounding(fit, terms, values, ours, 1e-7 if single else 1e-15)
+    floats = {v.name: values[v.name] for v in fit.model.free_RVs if v.dtype.startswith("float")}
+    rounding = _rounding(fit, terms, floats, ours, 1e-7 if single else 1e-15)
     if gap <= DENSITY_TOLERANCE + 10 * rounding:
-        return True
-    # Draws that were thinned or shuffled, and then numbered afresh, have their density elsewhere.
-    everywhere = np.abs(recorded.values.ravel())
-    nearest = np.abs(everywhere - np.abs(ours)[:, None]).min(axis=1)
-    if np.nanmedian(nearest) <= 10 * rounding + 1e-7 * np.abs(theirs).mean():
+        return gap <= WIDEST_AGREEMENT
+    if not _follows_the_draw(fit, terms, everywhere):
         return False
+    cause = hint or "a prior, the likelihood, the data or the draws have changed since sampling"
     raise ModelMismatchError(
         f"The model's log-density is not the one that the sampler recorded (they differ by "
-        f"{gap:.2g} from draw to draw), so a prior, the likelihood, the data or the draws have "
-        f"changed since sampling. {SAME_MODEL} If the change was to the draws or to a transform, "
-        f"and you meant it, drop {recorded.name!r} from the sample_stats group."
+        f"{gap:.2g} from draw to draw): {cause}. {SAME_MODEL} If you changed the draws or a "
+        f"transform on purpose, drop {recorded.name!r} from the sample_stats group."
+    )
+
+
+def _follows_the_draw(fit: Fit, terms: Sequence[Variable], theirs: Floats) -> bool:
+    """Whether the gap is a function of the stored draw, which that of a stale density is not."""
+    rows = spread_rows(fit, _GAP_ROWS).ravel()
+    parts = np.column_stack([total(fit, [term], rows) for term in terms])
+    finite = np.isfinite(parts).all(axis=1) & np.isfinite(theirs[rows])
+    rows, parts = rows[finite], parts[finite]
+    if len(rows) < FEWEST_DRAWS:
+        return False
+    gaps = min((sign * theirs[rows] - parts.sum(axis=1) for sign in _SIGNS), key=np.var)
+    # A new scale multiplies a term. Any other new prior is a smooth function of its variable.
+    candidates = [[parts]]
+    for variable in fit.model.free_RVs:
+        x = fit.read(variable, rows).reshape(len(rows), -1).astype(float)
+        with np.errstate(all="ignore"):
+            powers = [x, x**2, x**3, np.log(x), np.log1p(-x)]
+        if x.shape[1] > _GAP_ELEMENTS:
+            powers = [power.sum(axis=1) for power in powers]
+        candidates.append([parts, *powers])
+    candidates.append([parts, *(first for _, first, *_ in candidates[1:])])
+    return any(
+        explained_share(gaps, columns) > EXPLAINED_GAP
+        for columns in candidates
+        if np.column_stack(columns).shape[1] <= len(rows) // 3
     )
 
 
 def _gap(theirs: Floats, ours: Floats) -> float:
-    """The typical difference beyond a constant. NumPyro records the negative of the density."""
-    finite = np.isfinite(ours)
-    residuals = [(sign * theirs - ours)[finite] for sign in (1, -1)]
-    return min(float(np.quantile(np.abs(r - np.median(r)), 0.7)) for r in residuals)
+    """The typical difference beyond a constant."""
+    residuals = (theirs - ours)[np.isfinite(ours)]
+    return float(np.quantile(np.abs(residuals - np.median(residuals)), 0.7))
 
 
 def _is_single(values: Floats) -> bool:

@@ -60,10 +60,16 @@ def _divergences(fit: Fit, stats: xr.Dataset | None) -> NDArray[np.bool_]:
     return (flags if beside is None else beside).values
 
 
+def is_mcmc(fit: Fit, stats: xr.Dataset | None) -> bool:
+    """Whether the trace plainly comes from a Markov chain or from SMC."""
+    marked = stats is not None and {"diverging", "beta"} & {*stats}
+    return bool(marked) or "sampling_time" in fit.posterior.attrs
+
+
 def _is_approximation(fit: Fit, idata: Any, stats: xr.Dataset | None) -> bool:
     """Whether the trace bears the marks of pymc-extras' Laplace or Pathfinder, or of `pm.fit`."""
     attrs = fit.posterior.attrs
-    if "sampling_time" in attrs or (stats is not None and {"diverging", "beta"} & {*stats}):
+    if is_mcmc(fit, stats):
         return False
     if any(get_group(idata, name) is not None for name in _APPROXIMATION_GROUPS):
         return True
