@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError, SensitivityWarning, StaleResultError
 from pymc_sensitivity.results.files import PathLike, check_writable
+from pymc_sensitivity.results.names import match_names
 from pymc_sensitivity.results.netcdf import (
     open_groups,
     release,
@@ -16,10 +18,17 @@ from pymc_sensitivity.results.netcdf import (
     shared_handles,
     version_of,
 )
-from pymc_sensitivity.results.schema import GROUP
+from pymc_sensitivity.results.schema import GROUP, NEW_DATA_GROUP, PREDICTED_GROUPS
 from pymc_sensitivity.results.trace import MADE_BY, find_result, same_draws
 
-_INPUT_GROUPS = ("posterior", "sample_stats", "observed_data", "constant_data")
+_INPUT_GROUPS = (
+    "posterior",
+    "sample_stats",
+    "observed_data",
+    "constant_data",
+    *PREDICTED_GROUPS,
+    NEW_DATA_GROUP,
+)
 
 
 def attach(path: PathLike, idata: Any = None, *, model: Any = None, **kwargs: Any) -> None:
@@ -59,6 +68,9 @@ def attach(path: PathLike, idata: Any = None, *, model: Any = None, **kwargs: An
             # Imported here so that attaching finished results does not need PyMC.
             from pymc_sensitivity.influence.compute import compute_sensitivity
 
+            options = signature(compute_sensitivity).parameters.keys()
+            options -= {"idata", "model", "extend_inferencedata"}
+            match_names(list(kwargs) or None, sorted(options), argument="attach")
             trace = xr.DataTree.from_dict(stored)
             group = compute_sensitivity(trace, model=model, extend_inferencedata=False, **kwargs)
             results = {GROUP: group}

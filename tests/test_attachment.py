@@ -199,3 +199,53 @@ def test_a_kill_leaves_the_old_or_the_new_file_whole(saved, part_of_a_write):
     after = load(saved)
     xr.testing.assert_identical(after.drop_nodes("sensitivity"), before)
     assert any(after["sensitivity"].to_dataset().identical(group) for group in groups)
+
+
+FULL_DISK = """
+import resource, sys
+from pathlib import Path
+import pymc_sensitivity as pms
+from pymc_sensitivity.results.trace import read_result
+path, group, refused = Path(sys.argv[1]), read_result(sys.argv[2]), 0
+before, whole = path.read_bytes(), Path(sys.argv[2]).stat().st_size
+for most in (0, 100, whole // 4, min(len(before) + 500, whole // 2), whole - 20_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))
+    try:
+        pms.attach(path, group)
+    except pms.SensitivityError as error:
+        refused += "Cannot write" in str(error) and path.read_bytes() == before
+print(refused)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_disk_that_fills_at_any_point_is_an_error_and_leaves_no_draft(saved, replacing):
+    path, idata = saved, made_up.group()
+    donor = shutil.copy(path, path.with_name("donor.nc"))
+    pms.attach(donor, idata)
+    if replacing:
+        shutil.copy(donor, path)
+    done = subprocess.run([sys.executable, "-c", FULL_DISK, path, donor], capture_output=True)
+    assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"5", b"")
+    assert not list(path.parent.glob(".*.tmp"))
+
+
+def test_a_trace_saved_under_a_base_group_is_used_by_path(saved):
+    path, idata = saved, made_up.group()
+    nested, posterior = path.with_name("nested.nc"), made_up.posterior()
+    posterior.to_netcdf(nested, group="fits/first/posterior", engine="h5netcdf")
+    for _ in range(2):
+        pms.attach(nested, idata)
+    xr.testing.assert_equal(read_result(nested), read_result(idata))
+    with h5py.File(nested) as file:
+        assert list(file) == ["fits"] and "sensitivity" in file["fits/first"]
+    posterior.to_netcdf(nested, "a", group="fits/second/posterior", engine="h5netcdf")
+    with pytest.raises(SensitivityError, match="several traces"):
+        read_result(nested)
+
+
+@pytest.mark.parametrize("path", [None, 3, b"report.html", "", "a\0b"])
+def test_a_report_needs_a_path(path):
+    with pytest.raises(SensitivityError, match="must name a file"):
+        pms.report(made_up.group(), path)

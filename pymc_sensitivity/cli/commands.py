@@ -14,7 +14,8 @@ _FIGURE_1_PRIORS = ["mu[0]", "mu[1]", "tau", "alpha"]
 def example(out: Path, draws: int) -> None:
     """Analyse the topical cream trial of Gustafson (1996), and write its trace and figures."""
     from pymc_sensitivity.results.files import check_writable, replacing
-    from pymc_sensitivity.results.trace import read_result
+    from pymc_sensitivity.results.netcdf import add_groups
+    from pymc_sensitivity.results.trace import get_group, read_result
 
     out.mkdir(parents=True, exist_ok=True)
     trace = out / "topical_cream.nc"
@@ -37,7 +38,8 @@ def example(out: Path, draws: int) -> None:
     print()
 
     with replacing(trace) as draft:
-        idata.to_netcdf(str(draft), engine="h5netcdf")
+        groups = {name: get_group(idata, name) for name in idata}
+        add_groups(draft, {name: own for name, own in groups.items() if own is not None})
     _draw_off_screen()
     figures = {
         "influence.png": pms.plot_influence(group.sel(prior=_FIGURE_1_PRIORS), sharey=True),
@@ -69,10 +71,17 @@ def summary(trace: Any, csv: bool, **options: Any) -> None:
 
     table = pms.summary(trace, **options)
     if csv:
-        table.to_csv(sys.stdout)
+        cells = pd.DataFrame(table).reset_index().map(_as_text).rename(columns=_as_text)
+        cells.to_csv(sys.stdout, index=False)
         return
     with pd.option_context("display.max_rows", None):
         print(repr(table).replace("top=None", "--top all"))
+
+
+def _as_text(cell: Any) -> Any:
+    """Mark text that a spreadsheet would run as a formula. Numbers are left as they are."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
 
 
 def attach(trace: Path, model: str, **options: Any) -> None:

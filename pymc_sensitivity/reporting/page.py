@@ -62,6 +62,8 @@ def report(
     'cream.html'
     """
     check_count("top", top)
+    if not isinstance(title, str):
+        raise SensitivityError(f"title must be text, not {title!r:.60}.")
     target = check_writable(path)
     if h5py.is_hdf5(target):
         raise SensitivityError(f"{path} is a netCDF file. Give the report a path of its own.")
@@ -73,6 +75,7 @@ def report(
         prior_var_names=prior_var_names,
         prior_coords=prior_coords,
     )
+    results = () if results is None else results
     further = list(results) if isinstance(results, list | tuple) else [results]
     for result in further:
         _check_same_draws(result, group)

@@ -12,8 +12,18 @@ from pymc_sensitivity.errors import SensitivityError
 PathLike = str | os.PathLike[str]
 
 
+def check_path(path: object) -> None:
+    """Raise unless this can name a file."""
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise SensitivityError(
+            f"path must name a file, as a str or a pathlib.Path, not {path!r:.60}."
+        )
+
+
 def check_writable(path: PathLike) -> Path:
     """Return the real file behind a path, or say why it cannot be replaced."""
+    check_path(path)
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise SensitivityError(f"Cannot write {path}: there is no folder {target.parent}.")

@@ -1,15 +1,17 @@
 """A copy of an HDF5 file without some of its groups."""
 
-from collections.abc import Collection
-from pathlib import Path
+import posixpath
+from collections.abc import Callable, Collection
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
+from pymc_sensitivity.results.unfailing import UnfailingFile
 
-def copy_without(source: BinaryIO, destination: Path, dropped: Collection[str]) -> None:
-    """Copy a file's objects, still compressed, except the top-level groups named.
+
+def copy_without(source: BinaryIO, destination: UnfailingFile, dropped: Collection[str]) -> None:
+    """Copy a file's objects, still compressed, except the groups at the paths named.
 
     Deleting a group in place would never give its space back, and HDF5's own copy breaks the
     references that tie netCDF's variables to their dimensions. So attributes are copied last,
@@ -17,18 +19,23 @@ def copy_without(source: BinaryIO, destination: Path, dropped: Collection[str]) 
     """
     with h5py.File(source, "r") as old, h5py.File(destination, "w", track_order=True) as new:
         copies = {old["/"]: new["/"]}
-        _copy_members(old, new, copies, dropped)
+        _copy_members(old, new, copies, dropped, destination.check)
         for original, copy in copies.items():
             for name in original.attrs:
                 _copy_attribute(original, copy, name, copies)
 
 
 def _copy_members(
-    old: h5py.Group, new: h5py.Group, copies: dict[Any, Any], dropped: Collection[str] = ()
+    old: h5py.Group,
+    new: h5py.Group,
+    copies: dict[Any, Any],
+    dropped: Collection[str],
+    check: Callable[[], None],
 ) -> None:
     for name in old:
+        check()
         link = old.get(name, getlink=True)
-        if name in dropped:
+        if posixpath.join(old.name, name) in dropped:
             continue
         if not isinstance(link, h5py.HardLink):
             new[name] = link
@@ -36,7 +43,7 @@ def _copy_members(
             new[name] = copies[member]
         elif isinstance(member, h5py.Group):
             copies[member] = new.create_group(name, track_order=True)
-            _copy_members(member, copies[member], copies)
+            _copy_members(member, copies[member], copies, dropped, check)
         elif isinstance(member, h5py.Dataset) and member.dtype.hasobject:
             # HDF5's copy would leave a string's fill value pointing into the old file.
             copies[member] = _rewritten(member, new, name)

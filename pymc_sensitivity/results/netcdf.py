@@ -1,5 +1,6 @@
 """Reading and replacing groups of a netCDF-4 file."""
 
+import posixpath
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,13 +12,18 @@ import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.compat import FILE_CACHE
-from pymc_sensitivity.results.files import PathLike, replacing
+from pymc_sensitivity.results.files import PathLike, check_path, replacing
 from pymc_sensitivity.results.hdf5 import copy_without
+from pymc_sensitivity.results.schema import GROUP, PREDICTIVE_GROUP
+from pymc_sensitivity.results.unfailing import unfailing
+
+_TRACE_MARKS = ("posterior", GROUP, PREDICTIVE_GROUP)
 
 
 @contextmanager
 def open_groups(path: PathLike, names: Iterable[str]) -> Iterator[dict[str, xr.Dataset]]:
     """Open lazily those of the named groups that a file has, for the length of the block."""
+    check_path(path)
     with ExitStack() as stack:
         try:
             # Through a file object, since xarray's cache by path may hold a replaced file.
@@ -26,14 +32,36 @@ def open_groups(path: PathLike, names: Iterable[str]) -> Iterator[dict[str, xr.D
             raise SensitivityError(f"Cannot read {path}: {error.strerror}.") from error
         try:
             file = stack.enter_context(h5netcdf.File(stream, "r", decode_vlen_strings=True))
-            groups = {
-                name: xr.open_dataset(xr.backends.H5NetCDFStore(file, group=name), engine="store")
+            base = _base_group(file, path)
+            stores = {
+                name: xr.backends.H5NetCDFStore(file, group=base[name].name)
                 for name in names
-                if name in file.groups
+                if name in base.groups
             }
+            groups = {
+                name: xr.open_dataset(store, engine="store") for name, store in stores.items()
+            }
+        except SensitivityError:
+            raise
         except (OSError, KeyError, RuntimeError, ValueError) as error:
             raise SensitivityError(f"Cannot read {path}: {_fault(error)}") from error
         yield groups
+
+
+def _base_group(file: h5netcdf.File, path: PathLike) -> Any:
+    """The group that holds the trace: the root, or the one that it was saved under."""
+    level = [file]
+    while level:
+        found = [group for group in level if not group.groups.keys().isdisjoint(_TRACE_MARKS)]
+        if len(found) > 1:
+            raise SensitivityError(
+                f"{path} holds several traces, under {[group.name for group in found]}. Open one "
+                "with xarray.open_datatree(path, group=...), or save it to a file of its own."
+            )
+        if found:
+            return found[0]
+        level = [child for group in level for child in group.groups.values()]
+    return file
 
 
 def _fault(error: Exception) -> str:
@@ -57,17 +85,29 @@ def replace_groups(
     source = Path(path).expanduser()
     with replacing(source) as draft, source.open("rb") as stream:
         with h5netcdf.File(stream, "r") as file:
-            present = groups.keys() & file.groups.keys()
+            base = _base_group(file, path)
+            paths = {name: posixpath.join(base.name, name) for name in groups}
+            present = [paths[name] for name in groups if name in base.groups]
         if present:
-            copy_without(stream, draft, present)
+            with unfailing(draft) as copy:
+                copy_without(stream, copy, present)
         else:
             shutil.copyfile(source, draft)
-        for name, group in groups.items():
-            # An encoding left from an earlier file would cut strings to their old width.
-            group.drop_encoding().to_netcdf(draft, mode="a", group=name, engine="h5netcdf")
+        add_groups(draft, {paths[name]: group for name, group in groups.items()})
         if version_of(source) != version:
             raise SensitivityError(f"{path} was changed meanwhile. Attach again.")
     return bool(present)
+
+
+def add_groups(draft: Path, groups: Mapping[str, xr.Dataset]) -> None:
+    """Write groups to an empty file or a netCDF-4 one. A failed write raises `OSError`."""
+    mode = "r+" if draft.stat().st_size else "w"
+    with unfailing(draft) as stream, h5netcdf.File(stream, mode, decode_vlen_strings=True) as file:
+        for name, group in groups.items():
+            stream.check()
+            store = xr.backends.H5NetCDFStore(file, group=name, mode="a")
+            # An encoding left from an earlier file would cut strings to their old width.
+            group.drop_encoding().compute().dump_to_store(store)
 
 
 def shared_handles(path: PathLike) -> list[Any]:

@@ -19,6 +19,9 @@ class Kind(StrEnum):
 
 GROUP = "sensitivity"
 PREDICTIVE_GROUP = "predictive_sensitivity"
+#: PyMC's own groups of predictions, and that of the new data behind them.
+PREDICTED_GROUPS = ("predictions", "posterior_predictive")
+NEW_DATA_GROUP = "predictions_constant_data"
 FORMAT_VERSION = 2
 
 #: Values of the `statistic` coordinate. The ends are those of the central 95% interval.

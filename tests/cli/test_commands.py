@@ -47,6 +47,15 @@ def test_summary_prints_a_table_or_csv(capsys):
     assert len(table) == 5
 
 
+@pytest.mark.parametrize("name", ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1"])
+def test_csv_keeps_text_from_running_as_a_formula(capsys, monkeypatch, name):
+    index = pd.MultiIndex.from_tuples([(name, "g")], names=["prior", "quantity"])
+    table = pd.DataFrame({"shift": [-0.5], "reason": [name]}, index)
+    monkeypatch.setattr("pymc_sensitivity.summary", lambda *_, **__: table)
+    assert main(["summary", "trace.nc", "--csv"]) == 0
+    assert capsys.readouterr().out.splitlines()[1] == f"'{name},g,-0.5,'{name}"
+
+
 @pytest.mark.parametrize("name", ["model", "build"])
 def test_attach_computes_from_the_file(name):
     draws = np.random.default_rng(0).normal(0, 2, (4, 1000))

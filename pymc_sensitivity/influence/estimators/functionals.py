@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.estimators.expansion import with_constant
+from pymc_sensitivity.results.names import as_list
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error, leave_one_out
@@ -20,15 +21,18 @@ _LEVELS = {"median": 0.5, "lower": 0.025, "upper": 0.975}
 
 def read_statistics(statistics: Statistic | Sequence[Statistic]) -> list[Statistic]:
     """ "mean", "sd" or a probability for each statistic that a user named."""
-    named = [statistics] if isinstance(statistics, str | Real) else list(statistics)  # type: ignore[arg-type]
+    named = as_list(statistics)
     read = [_LEVELS.get(s, s) if isinstance(s, str) else s for s in named]
-    valid = (s in ("mean", "sd") or (isinstance(s, Real) and 0 < float(s) < 1) for s in read)
+    valid = (
+        s in ("mean", "sd") if isinstance(s, str) else isinstance(s, Real) and 0 < float(s) < 1
+        for s in read
+    )
     if not read or not all(valid):
         raise SensitivityError(
             'statistics takes "mean", "sd", "median", "lower", "upper" and probabilities strictly '
             f"between 0 and 1, not {statistics!r}."
         )
-    return list(dict.fromkeys(read))  # type: ignore[arg-type]
+    return list(dict.fromkeys(read))
 
 
 def statistic_name(statistic: Statistic) -> str:
