@@ -25,6 +25,7 @@ from .bounds.tipping import tipping_point as tipping_point
 from .bounds.worst_case import worst_case as worst_case
 from .hyperparameters.compute import hyperparameter_sensitivity as hyperparameter_sensitivity
 from .influence.estimators.constraints import Constraint as Constraint
+from .model.fit.bambi import bambi_prediction as bambi_prediction
 from .model.priors.listing import find_priors as find_priors
 from .plots.contamination_bounds import plot_contamination_bounds as plot_contamination_bounds
 from .plots.hyperparameters import plot_hyperparameters as plot_hyperparameters

@@ -49,7 +49,7 @@ class Alternative:
 
     def quantities_at(self, quantities: Quantities, fit: Fit, nominal: bool = False) -> Floats:
         """The quantities at the new data, for the `nominal` draws or for others."""
-        values = quantities.values if nominal else quantities.at(fit)
+        values = quantities.values if nominal else quantities.redrawn(fit)
         if not (read := {d: x for d, x in self.data.items() if quantities.reads(d).any()}):
             return values
         for data, value in read.items():
@@ -60,7 +60,7 @@ class Alternative:
                 )
         new = {str(d.name): np.broadcast_to(x, (fit.n_rows, *x.shape)) for d, x in read.items()}
         reading = np.any([quantities.reads(data) for data in read], axis=0)
-        return np.where(reading, quantities.at(fit.with_values(new, ALL)), values)
+        return np.where(reading, quantities.redrawn(fit.with_values(new, ALL)), values)
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -75,8 +75,11 @@ class Answer:
         else:
             assert self.fit is not None
             values = self.alternative.quantities_at(quantities, self.fit)
-            known = quantities.recomputable
-            lack = "the quantity cannot be computed from the free variables at new draws"
+            known = quantities.redrawable
+            lack = (
+                "the quantity cannot be computed from the free variables, so it cannot follow "
+                "moved draws: give it as an expression, or as a function of the posterior"
+            )
             where = " under the alternative"
         own = [doubt.worded(after=where) for doubt in quantity_doubts(values, self.n_chains)]
         own = [replace(doubt, text=np.where(known, doubt.text, "")) for doubt in own]

@@ -1,10 +1,13 @@
 """Every private name that is taken from PyMC or PyTensor, and all that differs between versions."""
 
 import warnings
+from importlib import import_module
 from typing import Any
 
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
 from pymc.distributions import transforms
 from pymc.distributions.mixture import MixtureTransformWarning
 from pymc.distributions.mixture import _HurdleRV as HurdleRV
@@ -126,3 +129,10 @@ def vectorize_node(node: Apply, inputs: list[Variable]) -> list[Variable] | None
         return None
     outputs = list(made.outputs if isinstance(made, Apply) else made)
     return None if any(v.owner and isinstance(v.owner.op, Blockwise) for v in outputs) else outputs
+
+
+def new_trace(posterior: xr.Dataset) -> Any:
+    """A trace of the type that this version of PyMC returns."""
+    if pm.__version__.startswith("5."):
+        return import_module("arviz").InferenceData(posterior=posterior)
+    return xr.DataTree.from_dict({"posterior": posterior})

@@ -29,7 +29,35 @@ from pymc_sensitivity.stats.arrays import Floats
 _ALL = slice(None)
 
 
-class Pointwise:
+class Sampler:
+    """Draws of a random expression, given the variables in `known`."""
+
+    def __init__(self, rv: TensorVariable, known: Collection[Variable]):
+        self.sampling_parameters, self._inputs, self._rv = _cut_at_parameters(rv, known)
+        self._sampler: Any = None
+
+    def draw(self, parameters: Sequence[Any], count: int, rng: np.random.Generator) -> Any:
+        """One value for each of `count` draws of the `sampling_parameters` (count or 1, ...)."""
+        if self._sampler is None:
+            self._sampler = compile_random(
+                self._inputs,
+                self._rv,
+                random_seed=int(rng.integers(2**32)),
+                mode=Mode("py", "fast_run").excluding("fusion", "BlasOpt"),
+                on_unused_input="ignore",
+            )
+            self._sampler.trust_input = True
+        columns = [
+            np.broadcast_to(np.asarray(array, place.dtype), (count, *array.shape[1:]))
+            for array, place in zip(parameters, self._inputs, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return np.array(
+                [self._sampler(*(column[i, ...] for column in columns)) for i in range(count)]
+            )
+
+
+class Pointwise(Sampler):
     """The random variable `rv`, given the variables in `known`.
 
     Its first `n_axes` axes index separate observations; any others belong to one observation.
@@ -39,8 +67,7 @@ class Pointwise:
     def __init__(self, rv: TensorVariable, known: Collection[Variable], n_axes: int):
         self.n_axes = n_axes
         self.discrete = not rv.dtype.startswith("float")
-        self.sampling_parameters, self._inputs, self._rv = _cut_at_parameters(rv, known)
-        self._sampler: Any = None
+        super().__init__(rv, known)
 
         shape = tuple(1 if size == 1 and axis >= n_axes else None for axis, size in _lengths(rv))
         self.value = pt.tensor(dtype="int64" if self.discrete else "float64", shape=shape)
@@ -77,26 +104,6 @@ class Pointwise:
     def axes_of(self, parameter: Variable) -> int:
         """How many of a parameter's leading axes run over observations."""
         return self.n_axes if parameter.type.ndim >= self.n_axes else 0
-
-    def draw(self, parameters: Sequence[Any], count: int, rng: np.random.Generator) -> Any:
-        """One value for each of `count` draws of the `sampling_parameters` (count or 1, ...)."""
-        if self._sampler is None:
-            self._sampler = compile_random(
-                self._inputs,
-                self._rv,
-                random_seed=int(rng.integers(2**32)),
-                mode=Mode("py", "fast_run").excluding("fusion", "BlasOpt"),
-                on_unused_input="ignore",
-            )
-            self._sampler.trust_input = True
-        columns = [
-            np.broadcast_to(np.asarray(array, place.dtype), (count, *array.shape[1:]))
-            for array, place in zip(parameters, self._inputs, strict=True)
-        ]
-        with np.errstate(all="ignore"):
-            return np.array(
-                [self._sampler(*(column[i, ...] for column in columns)) for i in range(count)]
-            )
 
     def _simplified(self, node: Apply) -> list[Variable] | None:
         """Take out what ties one observation to the others."""

@@ -1,7 +1,8 @@
 """The quantities of interest: variables of the trace or model, and what the user derives."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress
@@ -16,6 +17,7 @@ from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
+from pymc_sensitivity.model.predictions import predicted_names, predicted_source
 from pymc_sensitivity.model.priors.declared import is_imputed
 from pymc_sensitivity.model.priors.random_effects import random_effect_names
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
@@ -94,6 +96,30 @@ class Quantities:
             slack = 1e-3 * np.ptp(known, axis=0) + 1e-5 * np.abs(known)
             return np.asarray((np.abs(again - known) <= slack).all(axis=0))
 
+    def redrawn(self, moved: Fit) -> Floats:
+        """As `at`, and a quantity with noise of its own is simulated once for each draw.
+
+        For a new sample of a posterior. Such a quantity is no function to follow along a line.
+        """
+        values = self.at(moved)
+        for source, flat, own in self._parts():
+            if source.simulation is not None and self.redrawable[own].all():
+                with suppress(ValueError):  # Invalid parameters leave NaN, which is reported.
+                    values[:, own] = source.simulation.at(moved, flat)
+        return values
+
+    @cached_property
+    def redrawable(self) -> Bools:
+        """Which quantities `redrawn` gives."""
+        known = self.recomputable.copy()
+        for source, flat, own in self._parts():
+            if source.simulation is not None:
+                with suppress(ValueError):
+                    known[own] = not source.stored_noise or source.simulation.could_give(
+                        self._fit, flat, self.values[:, own]
+                    )
+        return known
+
     def named(self, names: Sequence[str], argument: str = "threshold") -> Bools:
         """Which quantities some names stand for, by their variable or their label."""
         own = [(element.variable, element.label) for element in self.elements]
@@ -102,8 +128,7 @@ class Quantities:
 
     def take(self, kept: Bools) -> "Quantities":
         """Some of the quantities."""
-        parts = np.split(kept, np.cumsum([len(flat) for _, flat in self._chosen])[:-1])
-        chosen = [(s, flat[own]) for (s, flat), own in zip(self._chosen, parts, strict=True)]
+        chosen = [(source, flat[kept[own]]) for source, flat, own in self._parts()]
         return Quantities(
             list(compress(self.elements, kept)),
             self.values[:, kept],
@@ -116,12 +141,19 @@ class Quantities:
 
     def reads(self, data: Variable) -> Bools:
         """Which quantities may be computed from a `pm.Data`, given the free variables."""
-        model = self._fit.model
-        found = [
-            data in sources(model.deterministics if s.expr is None else [s.expr], model.free_RVs)
-            for s, _ in self._chosen
-        ]
-        return np.repeat(found, [len(flat) for _, flat in self._chosen])
+        model, found = self._fit.model, np.zeros(len(self.elements), bool)
+        for source, _, own in self._parts():
+            exprs = model.deterministics if source.expr is None else [source.expr]
+            noise = source.simulation
+            found[own] = data in (sources(exprs, model.free_RVs) if noise is None else noise.inputs)
+        return found
+
+    def _parts(self) -> Iterator[tuple[Source, Ints, slice]]:
+        """Each source, its chosen elements, and their columns."""
+        start = 0
+        for source, flat in self._chosen:
+            yield source, flat, slice(start, start + len(flat))
+            start += len(flat)
 
     def _recompute(self, moved: Fit) -> Floats:
         return np.concatenate([source.at(moved, flat) for source, flat in self._chosen], axis=1)
@@ -146,13 +178,20 @@ def select_quantities(
     """
     extra = _derived(fit, quantities) + _derived(fit, _events(decisions))
     held, absent = _variables(fit)
+    predicted = predicted_names(fit)
+    absent = list(dict.fromkeys([*absent, *predicted]))
     selector = Selector(held + absent, var_names, filter_vars, coords)
     names, by_default = selector.variables, selector.by_default
     if extra and var_names is None:
         names, by_default = [], False
     elif by_default or filter_vars is not None:
         names = [name for name in names if name in held] or names
-    named = [named_source(fit, name) for name in names]
+    named = [
+        predicted_source(fit, name, *predicted[name])
+        if name in predicted
+        else named_source(fit, name)
+        for name in names
+    ]
     if coords:
         selector.refuse_unknown_dims(known_dims(fit, [s.axes for s in (*named, *extra)]))
     chosen = [(source, selector.pick(source.name, source.grid)) for source in named]

@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
 from xarray.core import indexing
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.exact_relation import ExactRelation
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, Draws, TraceDraws
-from pymc_sensitivity.model.graph import has_dims, sources
+from pymc_sensitivity.model.graph import has_dims, is_random, sources
+from pymc_sensitivity.model.simulation import Simulation, added_after_sampling
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.trace import SAMPLE_DIMS
 from pymc_sensitivity.stats.arrays import Ints
@@ -41,6 +44,10 @@ class Source:
     discrete: bool = False
     #: Its expression in the model, if it has one.
     expr: Variable | None = None
+    #: For a quantity with noise of its own, which `at` cannot follow: how to draw it anew.
+    simulation: Simulation | None = None
+    #: Whether the noise came with the trace, so that `simulation` may not be what made it.
+    stored_noise: bool = False
 
     @property
     def grid(self) -> Grid:
@@ -51,18 +58,19 @@ def named_source(fit: Fit, name: str) -> Source:
     """A variable as the trace has it, or else as the model computes it."""
     variable, held = fit.model.named_vars.get(name), name in fit.posterior.data_vars
     if held and name not in fit.reported and variable not in (*fit.stored, *fit.rebuilt):
-        axes, draws = _labelled(fit.posterior[name])
-        return Source(name, axes, partial(draws.read, ALL), _unknown)
+        return array_source(fit, name, fit.posterior[name])
     expr = fit.reported.get(name, variable)
     if name in fit.reported:
         read = partial(TraceDraws(fit.aligner.align(name)).read, ALL)
     elif variable in fit.stored:
         read = partial(fit.stored[variable].read, ALL)
+    elif _has_noise(fit, expr):
+        return _simulated_source(fit, name, expr)
     else:
-        _refuse_lacking(fit, name, expr)
+        _refuse_lacking(fit, name, fit.lacking(expr))
         read = partial(fit.columns, expr)
     discrete = not variable.type.dtype.startswith("float")
-    return Source(name, fit.axes(name), read, partial(_expression_at, expr), discrete, expr)
+    return Source(name, fit.axes(name), read, partial(expression_at, expr), discrete, expr)
 
 
 def derived_source(fit: Fit, name: str, value: Any) -> Source:
@@ -70,36 +78,76 @@ def derived_source(fit: Fit, name: str, value: Any) -> Source:
     if isinstance(value, Variable):
         return _expression_source(fit, name, fit.own(value))
     if isinstance(value, xr.DataArray):
-        axes, draws = _labelled(_checked(name, value, fit.posterior))
-        return Source(name, axes, partial(draws.read, ALL), _unknown)
+        return array_source(fit, name, value)
     if not callable(value):
         hint = " To compare with ==, use pytensor.tensor.eq." if isinstance(value, bool) else ""
         raise SensitivityError(
-            f"quantities[{name!r}] must be a PyTensor expression of the model's variables or a "
-            f"function of the posterior, not a {type(value).__name__}.{hint}"
+            f"quantities[{name!r}] must be a PyTensor expression of the model's variables, a "
+            f"function of the posterior or a DataArray, not a {type(value).__name__}.{hint}"
         )
     axes, draws = _labelled(_call(name, value, fit.posterior))
     return Source(name, axes, partial(draws.read, ALL), partial(_function_at, name, value))
 
 
+def array_source(fit: Fit, name: str, array: xr.DataArray) -> Source:
+    """Draws that came with no formula."""
+    axes, draws = _labelled(_checked(name, array, fit.posterior))
+    return Source(name, axes, partial(draws.read, ALL), ExactRelation(fit, draws).at)
+
+
+def _has_noise(fit: Fit, expr: Variable) -> bool:
+    """Whether an expression reads an unnamed distribution, or a variable added after sampling."""
+    model, added = fit.model, added_after_sampling(fit)
+    kept = {*model.basic_RVs, *fit.stored}
+    return any(v in added or (v not in kept and is_random(v)) for v in sources([expr], stop=kept))
+
+
+def _simulated_source(fit: Fit, name: str, expr: Variable) -> Source:
+    simulation = Simulation(fit, expr)
+    _refuse_lacking(fit, name, sorted(fit.missing.keys() & {v.name for v in simulation.inputs}))
+
+    def draws(flat: Ints | None, rows: Ints | None = None) -> Any:
+        try:
+            return simulation.at(fit, flat, rows)
+        except (NotImplementedError, ValueError) as error:
+            raise SensitivityError(
+                f"{name!r} cannot be simulated at every draw ({error}). Check that its "
+                "distribution has a sampler, and valid parameters."
+            ) from error
+
+    in_model = fit.model.named_vars.get(name) is expr
+    shape = draws(None, np.zeros(1, int)).shape[1:]
+    axes = fit.axes(name) if in_model else _expression_axes(fit, name, expr, shape)
+    discrete = not expr.type.dtype.startswith("float")
+    return Source(name, axes, draws, unknown, discrete, simulation=simulation)
+
+
 def _expression_source(fit: Fit, name: str, expr: Variable) -> Source:
     model = fit.model
     named = {*model.basic_RVs, *model.deterministics}
-    for variable in sources([expr], stop=named):
+    found = sources([expr], stop=named)
+    for variable in found:
+        if variable not in named and is_random(variable) and variable.name is None:
+            parameters = [i for i in variable.owner.inputs if not isinstance(i.type, RandomType)]
+            found += [v for v in sources(parameters, stop=named) if v not in found]
+            continue
         if variable in model.observed_RVs:
             raise SensitivityError(
                 f"quantities[{name!r}] depends on the observed variable {variable.name!r}, which "
-                "has no posterior draws. Use its data, or the parameters of its distribution."
+                "has no posterior draws. Use its data or the parameters of its distribution, "
+                "or name it in var_names once the trace has a posterior_predictive group."
             )
         if variable not in named and not isinstance(variable, Constant | SharedVariable):
             raise SensitivityError(
                 f"quantities[{name!r}] depends on {variable}, which is not a variable of this "
                 "model. If the model was built again, take its variables anew: model[name]."
             )
-    _refuse_lacking(fit, name, expr)
+    if _has_noise(fit, expr):
+        return _simulated_source(fit, name, expr)
+    _refuse_lacking(fit, name, fit.lacking(expr))
     shape = fit.evaluate([expr], slice(1))[0].shape[1:]
     axes = _expression_axes(fit, name, expr, shape)
-    return Source(name, axes, partial(fit.columns, expr), partial(_expression_at, expr), expr=expr)
+    return Source(name, axes, partial(fit.columns, expr), partial(expression_at, expr), expr=expr)
 
 
 def _expression_axes(fit: Fit, name: str, expr: Variable, shape: tuple[int, ...]) -> Axes:
@@ -124,8 +172,8 @@ def _expression_axes(fit: Fit, name: str, expr: Variable, shape: tuple[int, ...]
     return [(f"{name}_dim_{i}", pd.RangeIndex(size)) for i, size in enumerate(shape)]
 
 
-def _refuse_lacking(fit: Fit, name: str, expr: Variable) -> None:
-    if lacking := fit.lacking(expr):
+def _refuse_lacking(fit: Fit, name: str, lacking: list[str]) -> None:
+    if lacking:
         needs = "" if lacking == [name] else f", which {name!r} needs"
         raise SensitivityError(
             f"The trace has no draws of {lacking[0]!r}{needs}. Sample again and keep them."
@@ -176,17 +224,17 @@ def _labelled(array: xr.DataArray) -> tuple[Axes, Draws]:
     return axes, TraceDraws(variable)
 
 
-def _unknown(moved: Fit, flat: Ints) -> NDArray[Any]:
+def unknown(moved: Fit, flat: Ints) -> NDArray[Any]:
     return np.full((moved.n_rows, len(flat)), np.nan)
 
 
-def _expression_at(expr: Variable, moved: Fit, flat: Ints) -> NDArray[Any]:
+def expression_at(expr: Variable, moved: Fit, flat: Ints) -> NDArray[Any]:
     if expr in moved.stored and expr in moved.model.free_RVs:
         return moved.stored[expr].read(ALL, flat)
     try:
         return moved.columns(expr, flat)
     except SensitivityError:  # It needs a variable that the trace lacks, or it has its own noise.
-        return _unknown(moved, flat)
+        return unknown(moved, flat)
 
 
 def _function_at(name: str, function: Function, moved: Fit, flat: Ints) -> NDArray[Any]:
@@ -194,7 +242,7 @@ def _function_at(name: str, function: Function, moved: Fit, flat: Ints) -> NDArr
         with np.errstate(all="ignore"):
             return _labelled(_call(name, function, _posterior_of(moved)))[1].read(ALL, flat)
     except _LAYOUT_ERRORS:
-        return _unknown(moved, flat)
+        return unknown(moved, flat)
 
 
 def _posterior_of(moved: Fit) -> xr.Dataset:

@@ -14,10 +14,10 @@ from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.engine import Engine
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.model.new_data import data_replacements
 from pymc_sensitivity.model.quantities import known_dims
 from pymc_sensitivity.predictive.densities import CURVES, DensityGrids, Table, joined
 from pymc_sensitivity.predictive.influence import predictive_influence
-from pymc_sensitivity.predictive.new_data import data_replacements
 from pymc_sensitivity.predictive.outcome import NotPredictable, Outcome
 from pymc_sensitivity.predictive.result import predictive_group
 from pymc_sensitivity.predictive.rivals import (

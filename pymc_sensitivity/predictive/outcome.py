@@ -20,18 +20,17 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, ArrayDraws, Selection
-from pymc_sensitivity.model.graph import as_plain, detach, has_dims, rebuild, sources
-from pymc_sensitivity.model.hierarchy import informed_by_data
+from pymc_sensitivity.model.graph import as_plain, detach, rebuild, sources
 from pymc_sensitivity.model.log_density import observed_values
-from pymc_sensitivity.model.pointwise import Pointwise
-from pymc_sensitivity.predictive.new_data import (
+from pymc_sensitivity.model.new_data import (
     BAD_SHAPE_OR_INDEX,
     explaining_misfit,
     refuse_moved_sites,
 )
+from pymc_sensitivity.model.pointwise import Pointwise, Sampler
+from pymc_sensitivity.model.simulation import added_after_sampling, batch_axes, simulate
 from pymc_sensitivity.predictive.pushdown import diagonal, take_rows, unbroadcast
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.chunks import chunk_size
 
 Replacements = Mapping[Variable, Variable]
 
@@ -53,7 +52,7 @@ class Outcome:
         replacements = replacements if self.is_new else {}
         # The size is freed before the data are replaced, since resizing a CustomDist afterwards
         # brings back the parameters that it was first given.
-        size = [pytensor.shared(np.int64(1)) for _ in range(_batch_axes(variable) * self.is_new)]
+        size = [pytensor.shared(np.int64(1)) for _ in range(batch_axes(variable) * self.is_new)]
         with explaining_misfit(name, replacements):
             self.fit, rv = _given_a_draw(fit, variable, replacements, rng, size)
             self._rv = _marginals(rv, name)
@@ -110,7 +109,7 @@ class Outcome:
     def draws(self, rows: Ints, positions: Ints) -> Floats:
         """One value of some flat elements for each of `rows`."""
         try:
-            drawn = _simulate(self.fit, self.pointwise, rows, self.rng, positions)
+            drawn = simulate(self.fit, self.pointwise, rows, self.rng, positions)
         except NotImplementedError:  # A density with no sampler: its data show where it lies.
             data = constant_value(observed_values(self.fit.model).get(self.variable, self.variable))
             if data is None:
@@ -194,36 +193,16 @@ def _given_a_draw(
     inputs, [plain] = detach(others, [moved])
     [rv] = rebuild([plain], dict(zip(inputs, map(as_plain, others), strict=True)))
 
-    informed = informed_by_data(model) if fit.missing else set()
+    added = added_after_sampling(fit)
     read = set(ancestors([rv], blockers=others))
     for parent in others:
-        if parent in read and parent.name in fit.missing and parent not in informed:
+        if parent in read and parent.name in fit.missing and parent in added:
             fit, parent_rv = _given_a_draw(fit, parent, replacements, rng)
             known = set(model.free_RVs) - {parent}
-            draws = _simulate(fit, Pointwise(parent_rv, known, 0), np.arange(fit.n_rows), rng)
+            draws = simulate(fit, Sampler(parent_rv, known), np.arange(fit.n_rows), rng)
             missing = {name: why for name, why in fit.missing.items() if name != parent.name}
             fit = replace(fit, stored={**fit.stored, parent: ArrayDraws(draws)}, missing=missing)
     return fit, rv
-
-
-def _batch_axes(variable: Variable) -> int:
-    """How many axes a variable's size sets. With `pymc.dims` none, as it follows the dimensions."""
-    ndim_supp = getattr(variable.owner.op, "ndim_supp", 0) or 0
-    return 0 if has_dims(variable) else variable.type.ndim - ndim_supp
-
-
-def _simulate(
-    fit: Fit, pointwise: Pointwise, rows: Ints, rng: np.random.Generator, keep: Ints | None = None
-) -> Any:
-    exprs, parts, start, step = pointwise.sampling_parameters, [], 0, 1
-    while start < len(rows):
-        block = rows[start : start + step]
-        parameters = fit.evaluate(exprs, block) if exprs else []
-        drawn = pointwise.draw(parameters, len(block), rng)
-        parts.append(drawn if keep is None else drawn.reshape(len(block), -1)[:, keep])
-        start += step
-        step = chunk_size(sum(array[0].size for array in (drawn, *parameters)))
-    return np.concatenate(parts)
 
 
 def _gather(expr: TensorVariable, index: tuple[Ints, ...]) -> TensorVariable:

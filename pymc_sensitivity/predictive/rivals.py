@@ -9,9 +9,9 @@ from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.second_fit import at_draws_of, parameters
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.model.new_data import data_replacements
 from pymc_sensitivity.predictive.contrast import Contrast
 from pymc_sensitivity.predictive.densities import Rival
-from pymc_sensitivity.predictive.new_data import data_replacements
 from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt

@@ -10,7 +10,13 @@ import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.results.migrate import kind_of, migrated, read_as
-from pymc_sensitivity.results.schema import GROUP, PREDICTIVE_GROUP, Kind
+from pymc_sensitivity.results.schema import (
+    GROUP,
+    NEW_DATA_GROUP,
+    PREDICTED_GROUPS,
+    PREDICTIVE_GROUP,
+    Kind,
+)
 
 #: The call that makes each of this package's groups.
 MADE_BY = {GROUP: Kind.SENSITIVITY, PREDICTIVE_GROUP: Kind.PREDICTIVE}
@@ -34,6 +40,12 @@ def get_group(idata: Any, name: str) -> xr.Dataset | None:
             f"not a {type(idata).__name__}."
         )
     return idata[name] if name in idata.groups() else None
+
+
+def predicted_groups(idata: Any) -> dict[str, xr.Dataset]:
+    """Return those of PyMC's groups of predictions, and of their data, that a trace has."""
+    found = {name: get_group(idata, name) for name in (*PREDICTED_GROUPS, NEW_DATA_GROUP)}
+    return {name: with_chain(group) for name, group in found.items() if group is not None}
 
 
 def set_group(idata: Any, name: str, ds: xr.Dataset) -> None:

@@ -116,7 +116,10 @@ def test_expressions_and_functions_and_their_values_at_moved_draws():
         ({"quantities": {"sd": 2 * SD}}, "already the name"),
         ({"quantities": {"mu[x]": SD}, "var_names": "mu"}, "Two quantities are called"),
         ({"quantities": {"g": OBSERVED - SD}}, "observed variable 'y'"),
-        ({"quantities": {"g": SD + pm.Normal.dist()}}, "not a variable of this model"),
+        (
+            {"quantities": {"g": SD + pm.Normal.dist(pt.scalar("loose"))}},
+            "not a variable of this model",
+        ),
         ({"quantities": {"g": SD + pt.scalar("loose")}}, "not a variable of this model"),
         ({"quantities": {"g": MU[0] == MU[1]}}, r"pytensor\.tensor\.eq"),
         ({"quantities": {"g": lambda posterior: posterior["sd"].mean()}}, "each chain and draw"),

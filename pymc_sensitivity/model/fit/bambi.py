@@ -5,10 +5,12 @@ of the uncentred model under the same name.
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -16,7 +18,8 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Dot
 
-from pymc_sensitivity.errors import ModelMismatchError
+from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
+from pymc_sensitivity.model.compat import new_trace
 from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
 from pymc_sensitivity.model.fit.draws import ArrayDraws, TraceDraws
 from pymc_sensitivity.model.fit.fit import Fit
@@ -25,6 +28,7 @@ from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.stats.arrays import Floats
 
 INTERCEPT_NOTE = "Bambi puts this prior on the intercept at the mean of the predictors"
+_ROWS = "__obs__"
 
 
 def is_bambi_model(model: Any) -> bool:
@@ -42,6 +46,54 @@ def inner_model(model: Any) -> pm.Model:
     if not model.built:
         model.build()
     return model.backend.model
+
+
+def bambi_prediction(
+    model: Any, data: pd.DataFrame, *, include_group_specific: bool = True
+) -> Callable[[xr.Dataset], xr.DataArray]:
+    """Make a quantity of a Bambi model's prediction at some values of the predictors.
+
+    Parameters
+    ----------
+    model : bambi.Model
+    data : pandas.DataFrame
+        The predictors, as for `model.predict`.
+    include_group_specific : bool, default True
+        False sets the group effects to zero.
+
+    Returns
+    -------
+    function
+        Of the posterior. It gives the likelihood's main parameter, such as `mu` or `p`, along the
+        dimension `row`. Pass it in `quantities`, or combine several into a contrast.
+
+    Examples
+    --------
+    >>> def effect(posterior):  # doctest: +SKIP
+    ...     treated, control = (pms.bambi_prediction(glm, data.assign(arm=a)) for a in (1, 0))
+    ...     return (treated(posterior) - control(posterior)).mean("row")
+    """
+    if not is_bambi_model(model):
+        raise SensitivityError(f"model must be a bambi.Model, not a {type(model).__name__}.")
+    if not isinstance(data, pd.DataFrame) or data.empty:
+        raise SensitivityError("data must be a pandas DataFrame with a row for each prediction.")
+    if not isinstance(include_group_specific, bool | np.bool_):
+        raise SensitivityError("include_group_specific must be True or False.")
+    data, inner = data.copy(), inner_model(model)
+    parent = model.family.likelihood.parent
+    # Newer versions of Bambi have renamed them.
+    parts = model.parameters if hasattr(model, "parameters") else model.components
+    name = parts[parent].alias or parent
+    per_observation = [v for v, dims in inner.named_vars_to_dims.items() if _ROWS in dims]
+
+    def prediction(posterior: xr.Dataset) -> xr.DataArray:
+        posterior = posterior.drop_vars(per_observation, errors="ignore").compute()
+        trace = new_trace(posterior)
+        model.predict(trace, data=data, include_group_specific=include_group_specific)
+        found: xr.DataArray = trace["posterior"][name]
+        return found.rename({_ROWS: "row"})
+
+    return prediction
 
 
 def centre_intercepts(fit: Fit, model: Any) -> Fit:
@@ -96,7 +148,7 @@ def _name(term: Any) -> str:
 def refuse_hidden_centring(model: pm.Model, posterior: xr.Dataset) -> None:
     """Raise if Bambi's trace comes with a bare PyMC model, which has lost the predictors' means."""
     # A trace that PyMC drew from the inner model keeps the per-observation Deterministics.
-    unmarked = "__obs__" in model.coords and "inference_library" not in posterior.attrs
+    unmarked = _ROWS in model.coords and "inference_library" not in posterior.attrs
     unmarked = unmarked and any(v.name not in posterior for v in model.deterministics)
     if not (is_bambi_trace(posterior) or unmarked):
         return

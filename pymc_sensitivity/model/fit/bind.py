@@ -24,7 +24,7 @@ from pymc_sensitivity.model.fit.fitted_data import with_fitted_data
 from pymc_sensitivity.model.fit.libraries import unwrap
 from pymc_sensitivity.model.fit.recover import recover
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms
-from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, with_chain
+from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, predicted_groups, with_chain
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by
 from pymc_sensitivity.stats.monte_carlo import refuse_few_draws
 
@@ -53,6 +53,7 @@ def bind(idata: Any, model: Any = None) -> Fit:
     inner = resolve_model(model)
     change = data_change(idata, inner)
     fit = _checked(idata, inner, model)[0] if change is None else _refound(idata, model, change)
+    fit = replace(fit, predicted=predicted_groups(idata))
     n_divergent, doubts = sampler_findings(fit, idata)
     return replace(fit, n_divergent=n_divergent, doubts=(*doubts, *fit.doubts))
 

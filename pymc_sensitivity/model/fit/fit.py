@@ -67,6 +67,8 @@ class Fit:
     untested: str = ""
     #: Where `model` is a copy with the fitted data: its variable for each of the user's.
     copies: Mapping[Variable, Variable] = field(default_factory=dict)
+    #: The trace's groups of predictions and of their data, by name.
+    predicted: Mapping[str, xr.Dataset] = field(default_factory=dict, repr=False)
     _functions: dict[Any, Any] = field(default_factory=dict, repr=False)
     _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
 

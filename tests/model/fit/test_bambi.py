@@ -104,3 +104,21 @@ def test_the_draws_are_those_that_the_sampler_saw(build):
     assert select_quantities(fit).recomputable.all()
     result = pms.compute_sensitivity(idata, model=model, progressbar=False)["sensitivity"]
     assert set(result["prior_variable"].values) == {rv.name for rv in fit.model.free_RVs}
+
+
+def test_a_contrast_at_new_predictors_follows_moved_draws(counts):
+    model, idata = counts
+    low, high = (
+        pms.bambi_prediction(model, pd.DataFrame({"x": [x], "g": ["b"], "time": [1.0]}))
+        for x in (6.0, 8.0)
+    )
+    quantities = {
+        "ratio": lambda posterior: (high(posterior) / low(posterior)).mean("row"),
+        "by hand": np.exp(2 * model.backend.model["x"]),
+        "bare": high(get_group(idata, "posterior")),
+        "high": high,
+    }
+    sceptical = {"x": pm.Normal.dist(0, 0.05)}
+    result = pms.what_if(idata, sceptical, quantities=quantities, model=model).squeeze()
+    assert (result["method"] == "moved").all() and result["reliable"].all()
+    np.testing.assert_allclose(result["mean"][::2], result["mean"][1::2], rtol=1e-6)
