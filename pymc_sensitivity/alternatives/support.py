@@ -136,7 +136,10 @@ class Comparison:
         return float((inside & (old.logpdf(z) == -np.inf)).mean(axis=0).max())
 
     def curves(self) -> dict[str, Any]:
-        """Both densities of the first element, where they and the draws lie. None if improper."""
+        """Both densities of the first element, where they and the draws lie. None if improper.
+
+        The range of the draws is given for a single element only, as it speaks for no other.
+        """
         shown = {
             "nominal": None if is_flat(self.change.old) else self.old,
             "alternative": None if is_flat(self.change.new) else self.new,
@@ -161,7 +164,7 @@ class Comparison:
             densities = {name: np.exp(m.logpdf(z[:, None]))[:, 0] for name, m in first.items()}
         return {
             "z": z.tolist(),
-            "draws": [float(low), float(high)],
+            "draws": [float(low), float(high)] if self.extremes.shape[1] == 1 else None,
             "discrete": discrete,
             **{name: densities[name].tolist() if name in first else None for name in shown},
         }

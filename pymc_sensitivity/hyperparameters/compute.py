@@ -16,6 +16,7 @@ from pymc_sensitivity.hyperparameters.derivatives import (
     Differentiator,
     Scores,
 )
+from pymc_sensitivity.hyperparameters.estimator import Estimator
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.named_constants import Hyperparameter
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
@@ -29,13 +30,9 @@ from pymc_sensitivity.results.selection import (
     as_list,
     label_coords,
 )
-from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
-from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
+from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
-    jackknife_error,
-    leave_one_out,
 )
 
 #: The most pairs of a hyperparameter's element and a quantity in one result.
@@ -103,16 +100,20 @@ def hyperparameter_sensitivity(
             f"{MOST_DERIVATIVES:,} pairs. Choose at most {MOST_DERIVATIVES // n_rows:,} quantities."
         )
     with np.errstate(all="ignore"):  # A quantity that is not finite is reported, not warned of.
-        estimator, rows = _Estimator(fit, selected), []
+        estimator, rows = Estimator(fit, selected), []
         for hyper in chosen:
-            if (scores := differentiator.scores(hyper)) is not None:
-                names = (
-                    [hyper.name]
-                    if hyper.name in asked
-                    else [hyper.name, *differentiator.users(hyper)]
-                )
-                scores = _narrowed(fit, scores, selector, names)
-                rows.append(_Rows(hyper, scores, estimator.derivative(hyper, scores)))
+            users = [] if hyper.name in asked else differentiator.users(hyper)
+            try:
+                scores = differentiator.scores(hyper)
+            except SensitivityError as error:
+                differentiator.not_assessed[hyper.name] = str(error)
+                continue
+            scores = _narrowed(fit, scores, selector, [hyper.name, *users])
+            try:
+                if scores.elements:
+                    rows.append(_Rows(hyper, scores, estimator.derivative(hyper, scores)))
+            except SensitivityError as error:
+                differentiator.not_assessed[hyper.name] = str(error)
         if not rows:
             reasons = "".join(f" {k}: {why}." for k, why in differentiator.not_assessed.items())
             raise SensitivityError(f"No constant of the chosen priors can be varied.{reasons}")
@@ -156,12 +157,12 @@ def _narrowed(fit: Fit, scores: Scores, selector: Selector, names: list[str]) ->
         shared = [dim for dim, _ in grid.axes if dim in scores.elements[0].index]
         wanted = {tuple(map(e.index.get, shared)) for e in grid.elements(selector.pick(name, grid))}
         kept |= [tuple(map(row.index.get, shared)) in wanted for row in scores.elements]
-    return Scores(
-        list(compress(scores.elements, kept)),
-        scores.positions[kept],
-        scores.step[kept],
-        scores.inside[:, kept],
-        [edge[:, kept] for edge in scores.at_edges],
+    return replace(
+        scores,
+        elements=list(compress(scores.elements, kept)),
+        positions=scores.positions[kept],
+        step=scores.step[kept],
+        gradient=scores.gradient[:, kept],
     )
 
 
@@ -171,105 +172,6 @@ class _Rows:
     scores: Scores
     #: Shaped (element, quantity).
     derivative: Estimate
-
-
-class _Estimator:
-    """d E[g] / dh = Cov(g, ∂ log p / ∂h) + E[∂g / ∂h], with a term for any edge that moves."""
-
-    def __init__(self, fit: Fit, selected: Quantities):
-        self.fit, self.selected = fit, selected
-        self.finite = ~is_doubted(caused_by(selected.doubts, Cause.NOT_FINITE))
-        values = np.where(self.finite, selected.values, 0)
-        self.centred = values - values.mean(axis=0)
-        self.batches = batches_for(values, fit.n_chains)
-
-    def derivative(self, hyper: Hyperparameter, scores: Scores) -> Estimate:
-        finite = np.isfinite(scores.inside).all(axis=0)
-        inside = np.where(finite, scores.inside, 0)
-        estimate, replicates = self._covariance(inside)
-        if scores.at_edges:
-            edge, edge_replicates = self._edge_term(scores.at_edges)
-            estimate, replicates = estimate + edge, replicates + edge_replicates
-        if hyper.site.is_data:
-            sums = self._direct_effect(hyper, scores)
-            estimate = estimate + sums.sum(axis=0) / self.fit.n_rows
-            replicates = replicates + leave_one_out(sums) / self._counts()
-        unknown = "the quantity depends on this hyperparameter in a way that has no derivative here"
-        unbounded = "the derivative of the log-density is not finite"
-        dominated = "a single draw dominates the estimate"
-        doubts = (
-            mixing_doubt(inside, self.fit.n_chains).at(np.s_[:, None]),
-            Doubt.where(~finite[:, None], Cause.NOT_FINITE, unbounded),
-            Doubt.where(self._rests_on_one_draw(inside), Cause.HEAVY_TAIL, dominated),
-            Doubt.where(np.isnan(estimate) & self.finite, Cause.NOT_COMPUTED, unknown),
-        )
-        usable = finite[:, None] & self.finite
-        error = jackknife_error(replicates)
-        return Estimate(np.where(usable, estimate, np.nan), np.where(usable, error, np.nan), doubts)
-
-    def _counts(self) -> Floats:
-        return leave_one_out(self.batches.sizes.astype(float))[:, None, None]
-
-    def _covariance(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Shaped (element, quantity), and the same with each batch left out."""
-        scores = scores - scores.mean(axis=0)
-        products = self.batches.product_sums(scores.T, self.centred)
-        left, right = (leave_one_out(self.batches.sums(x)) for x in (scores, self.centred))
-        n = self._counts()
-        replicates = leave_one_out(products) / n - left[:, :, None] * right[:, None] / n**2
-        return products.sum(axis=0) / len(scores), replicates
-
-    def _edge_term(self, at_edges: list[Floats]) -> tuple[Floats, Floats]:
-        """The estimate from the widest window that no narrower one contradicts."""
-        windows = [self._covariance(scores) for scores in at_edges]
-        estimate, replicates = windows[-1]
-        for at in reversed(range(len(windows) - 1)):
-            wide, wide_replicates = windows[at]
-            agrees = np.all(
-                [
-                    np.abs(wide - narrow) <= 3 * jackknife_error(wide_replicates - others)
-                    for narrow, others in windows[at + 1 :]
-                ],
-                axis=0,
-            )
-            estimate = np.where(agrees, wide, estimate)
-            replicates = np.where(agrees, wide_replicates, replicates)
-        return estimate, replicates
-
-    def _direct_effect(self, hyper: Hyperparameter, scores: Scores) -> Floats:
-        """Batch sums of ∂g / ∂h, for quantities that are themselves computed from a `pm.Data`."""
-        data, selected = hyper.site.constant, self.selected
-        sums = np.zeros((len(self.batches), len(scores.positions), len(selected.elements)))
-        reads = selected.reads(data)
-        if not reads.any():
-            return sums
-        smooth = np.array(selected.kinds) == "continuous"
-        is_real = data.type.dtype.startswith("float")
-
-        def at(position: int, change: float) -> Floats:
-            value = hyper.value.copy()
-            value.flat[position] += change
-            draws = np.broadcast_to(value, (self.fit.n_rows, *value.shape))
-            return selected.at(self.fit.with_values({hyper.name: draws}, slice(None)))
-
-        for row, (position, step) in enumerate(zip(scores.positions, scores.step, strict=True)):
-            change = 1e-4 * step if is_real else 1
-            slope = (at(position, change) - at(position, -change)) / (2 * change)
-            # An event moves in jumps that a small change would miss, so try a large one.
-            moves = (at(position, max(step / 2, change)) != at(position, 0)).any(axis=0)
-            sums[:, row] = np.where(
-                reads & moves & ~(smooth & is_real), np.nan, self.batches.sums(slope)
-            )
-        return np.where(reads, sums, 0)
-
-    def _rests_on_one_draw(self, scores: Floats) -> Any:
-        """Whether one draw holds nearly all the variance of a product, which hides its error."""
-        left, right = (_unit(x) ** 2 for x in (scores - scores.mean(axis=0), self.centred))
-        return (left.T**2 @ right**2) > 0.8 * (left.T @ right) ** 2
-
-
-def _unit(values: Floats) -> Floats:
-    return np.asarray(values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny))
 
 
 def _stacked(parts: list[Estimate]) -> Estimate:

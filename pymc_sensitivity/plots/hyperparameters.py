@@ -1,4 +1,4 @@
-"""Which way, and how far, each hyperparameter moves each posterior mean."""
+"""The slope of each posterior mean in each hyperparameter."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def plot_hyperparameters(
     visuals: Visuals = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
-    """Rank the hyperparameters by how far one step up moves each posterior mean, to first order.
+    """Rank the hyperparameters by the slope of each posterior mean, in posterior sds per step.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ def plot_hyperparameters(
     shown = whole.isel(quantity=np.sort(np.argsort(-largest, kind="stable")[:max_quantities]))
     names = row_labels(shown, "hyperparameter", labeller).values()
     labels = [
-        f"{name}: {value:.3g} → {value + step:.3g}"
+        f"{name} = {value:.3g} (per {step:.3g})"
         for name, value, step in zip(
             names, shown["value"].values, shown["step"].values, strict=True
         )
@@ -78,8 +78,8 @@ def plot_hyperparameters(
     for at, (quantity, title) in enumerate(titles.items()):
         panel = canvas.panel(quantity=quantity)
         _draw_ranking(panel, shown.isel(quantity=at), labels, rows)
-        panel.label(title=wrapped(title, 30), x="shift in posterior sds")
-    notes = ["First-order shift of the mean, ± 2 MCSE"]
+        panel.label(title=wrapped(title, 30), x="slope, in posterior sds")
+    notes = ["Slope of the mean at the present value, per the amount in brackets, ± 2 MCSE"]
     if rows < len(labels):
         notes.append(f"Showing {rows} of {len(labels):,} hyperparameters")
     if len(titles) < whole.sizes["quantity"]:

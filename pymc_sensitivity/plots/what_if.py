@@ -126,7 +126,8 @@ def _densities(panel: Panel, curves: dict[int, dict[str, Any]]) -> None:
     if widest["nominal"] is None:
         ends = [widest["z"][0], widest["z"][-1]]
         panel.line("nominal", ends, top / 4, color=_NOMINAL, linestyle="C1", label="improper prior")
-    panel.band("draws", widest["draws"], 0, top, color="B3", label="range of the draws")
+    if widest["draws"] is not None:
+        panel.band("draws", widest["draws"], 0, top, color="B3", label="range of the nominal draws")
     panel.limits("y", 0, top)
 
 

@@ -112,9 +112,7 @@ ANALYSES = {
     Kind.HYPERPARAMETERS: Analysis(
         title="Hyperparameters",
         about="The derivative of each posterior mean in each constant of the priors.",
-        caption=(
-            "How far one step up in each hyperparameter moves each posterior mean, to first order."
-        ),
+        caption="The slope of each posterior mean at each hyperparameter's present value.",
         dims=("hyperparameter", "quantity"),
         in_summary=("value", "derivative", "derivative_mcse", "step", "shift_sds"),
         in_report=("hyperparameter", "value", "quantity", "derivative", "step", "shift_sds"),

@@ -100,8 +100,8 @@ def test_non_centred_data_gives_the_centred_answer():
     exact = slope(lambda s: normal_mean(sigma=s), 2)
     assert_close(result, "width", "mu", exact)
     assert_close(result, "width", "twice", 2 * exact)
-    event = result.sel(hyperparameter="width", quantity="high")
-    assert not event["reliable"] and np.isnan(event["derivative"])
+    above = slope(lambda s: stats.norm.sf(3, normal_mean(sigma=s), (1 + s**-2) ** -0.5), 2)
+    assert_close(result, "width", "high", above, precision=0.2)
 
 
 def truncated(lower=0.0, upper=2.0, loc=1.5, scale=1.0):
@@ -187,16 +187,89 @@ def test_constants_are_found_inside_compound_priors():
     assert np.isfinite(result["derivative"]).all()
 
 
-def test_edges_that_cannot_be_followed_are_listed():
+GRID = np.linspace(-7, 9, 800_001)
+
+
+def on_a_grid(density, n=N, seed=0):
+    """Draws at some value of a constant, and the posterior mean as a function of it."""
+
+    def draws(at):
+        cdf = np.cumsum(density(GRID, at))
+        return np.interp(np.random.default_rng(seed).uniform(size=n), cdf / cdf[-1], GRID)
+
+    return draws, lambda at: np.average(GRID, weights=density(GRID, at))
+
+
+pdf = stats.norm.pdf
+JUMPS = {
+    "a step in the likelihood": (
+        lambda h: pm.Normal("y", 2.0 * (pm.Normal("x") > h), 1, observed=2.0),
+        lambda x, h: pdf(x) * pdf(2, 2.0 * (x > h)),
+        0.001,
+    ),
+    "a wall in a Potential": (
+        lambda h: pm.Potential("floor", pt.switch(pm.Normal("x") > h, 0, -1e10)),
+        lambda x, h: pdf(x) * (x > h),
+        -0.3,
+    ),
+    "both edges at once": (
+        lambda h: pm.Normal("y", pm.Uniform("x", h, h + 2), 1, observed=1.5),
+        lambda x, h: pdf(x, 1.5) * (x > h) * (x < h + 2),
+        0.2,
+    ),
+    "an edge of a component": (
+        lambda h: pm.Mixture("x", [0.7, 0.3], [pm.Uniform.dist(-1, h), pm.Normal.dist()]),
+        lambda x, h: 0.7 * (x > -1) * (x < h) / (h + 1) + 0.3 * pdf(x),
+        1.0,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+@pytest.mark.parametrize("case", JUMPS)
+def test_a_finite_change_gives_what_the_gradient_misses(case):
+    build, density, value = JUMPS[case]
+    draws, mean = on_a_grid(density)
     with pm.Model() as model:
-        x = pm.Mixture("x", [0.5, 0.5], [pm.Uniform.dist(-1, 1), pm.Normal.dist(0, 1)])
-        pm.Potential("floor", pt.switch(x > pm.Data("least", -9.0), 0, -np.inf))
-        pm.Uniform("y", x - pm.Data("slack", 9.0), 20, observed=0.0)
-        idata = trace_of(model, x=np.random.default_rng(0).normal(size=400))
+        build(pm.Data("h", value))
+        result = pms.hyperparameter_sensitivity(
+            trace_of(model, x=draws(value)), prior_var_names="h"
+        )
+    assert_close(result, "h", "x", slope(mean, value, 0.01))
+
+
+def test_a_flat_beta_prior_has_derivatives():
+    with pm.Model() as model:
+        pm.Binomial("y", 7, pm.Beta("p", 1, 1), observed=5)
+        idata = trace_of(model, p=np.random.default_rng(0).beta(6, 3, N))
         result = pms.hyperparameter_sensitivity(idata)
-    skipped = {"x.comp_dists0.lower", "x.comp_dists0.upper", "least", "slack"}
-    assert json.loads(result.attrs["not_assessed"]).keys() == skipped
-    assert skipped.isdisjoint(result["hyperparameter"].values)
+    assert_close(result, "p.alpha", "p", 3 / 81)
+    assert_close(result, "p.beta", "p", -6 / 81)
+
+
+def test_a_bound_where_the_density_is_too_steep_is_unreliable():
+    with pm.Model() as model:
+        pm.Truncated("x", pm.Gamma.dist(0.01, 1), lower=1e-7)
+    law = stats.gamma(0.01)
+    draws = law.ppf(np.random.default_rng(0).uniform(law.cdf(1e-7), 1, 2000))
+    result = pms.hyperparameter_sensitivity(trace_of(model, x=draws), model=model)
+    assert "do not settle" in result["reason"].sel(hyperparameter="x.lower").item()
+
+
+def test_a_constant_that_moves_a_point_mass_is_listed():
+    with pm.Model() as model:
+        seen = pm.Normal.dist(pm.Normal("x"))
+        pm.Censored("y", seen, pm.Data("limit", 0.0), None, observed=[0.0, 0.0, 1.0])
+        idata = trace_of(model, x=np.random.default_rng(0).normal(-0.1, 0.55, 400))
+        result = pms.hyperparameter_sensitivity(idata)
+    assert json.loads(result.attrs["not_assessed"]).keys() == {"limit"}
+
+
+def test_a_quantity_with_no_mean_has_no_derivative():
+    idata, model = normal_fit(mu=1, sigma=2)
+    ratio = {"ratio": 1 / (model["mu"] - 3.4)}
+    result = pms.hyperparameter_sensitivity(idata, model=model, quantities=ratio)
+    assert result["derivative"].isnull().all() and "no mean" in result["reason"].values[0, 0]
 
 
 def test_named_axes():
@@ -243,8 +316,8 @@ def test_plot_draws_the_shifts_in_order_of_size():
     figure = pms.plot_hyperparameters(result, backend="matplotlib").viz["figure"].item()
     [axes] = figure.axes
     assert [text.get_text() for text in axes.get_yticklabels()] == [
-        "mu.mu: 1 → 3",
-        "mu.sigma: 2 → 4",
+        "mu.mu = 1 (per 2)",
+        "mu.sigma = 2 (per 2)",
     ]
     np.testing.assert_allclose(axes.collections[0].get_offsets()[:, 0], result["shift_sds"][:, 0])
     pyplot.close(figure)

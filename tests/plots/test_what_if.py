@@ -37,3 +37,11 @@ def test_improper_prior_and_wrong_input():
     assert np.ptp(collection.viz["figure"].item().axes[0].lines[1].get_ydata()) == 0
     with pytest.raises(pms.SensitivityError, match="what_if returns"):
         pms.plot_what_if(idata)
+
+
+@pytest.mark.parametrize(("key", "shaded"), [("mu", True), ("z", False)])
+def test_only_a_single_element_has_its_range_of_draws_shaded(key, shaded):
+    idata, model = hierarchy(centred=False)
+    result = pms.what_if(idata, {key: pm.Normal.dist(0, 0.99)}, var_names="mu", model=model)
+    prior = pms.plot_what_if(result, backend="matplotlib").viz["figure"].item().axes[0]
+    assert bool(prior.collections) == shaded

@@ -1,0 +1,139 @@
+"""The derivatives of posterior means in one hyperparameter, with their errors."""
+
+from functools import partial
+
+import numpy as np
+
+from pymc_sensitivity.hyperparameters.derivatives import Scores
+from pymc_sensitivity.hyperparameters.finite_change import (
+    NOTHING_MOVED,
+    FiniteChange,
+    limit,
+    narrowing_changes,
+    small_change,
+)
+from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.model.priors.named_constants import Hyperparameter
+from pymc_sensitivity.model.quantities import Quantities
+from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
+from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated
+from pymc_sensitivity.stats.summaries import has_moments
+
+#: A finite change is too rough when its bias may pass this, both as a share of the derivative and
+#: in posterior sds per step. A bias is itself known only roughly, so no more is let stand.
+ROUGH_DERIVATIVE = 0.1
+# The change that checks a gradient, in steps. An edge is moved by a whole step.
+_CHECKED_CHANGE = 0.05
+
+
+class Estimator:
+    """d E[g] / dh = Cov(g, ∂ log p / ∂h) + E[∂g / ∂h], or the limit of finite changes."""
+
+    def __init__(self, fit: Fit, selected: Quantities):
+        self.fit, self.selected = fit, selected
+        finite = ~is_doubted(caused_by(selected.doubts, Cause.NOT_FINITE))
+        values = np.where(finite, selected.values, 0)
+        self.has_mean = has_moments(values)[:, 0]
+        self.usable = finite & self.has_mean
+        self.centred = values - values.mean(axis=0)
+        self.batches = batches_for(values, fit.n_chains)
+        self.counts = replicated(self.batches.sizes.astype(float))[:, None]
+
+    def derivative(self, hyper: Hyperparameter, scores: Scores) -> Estimate:
+        """Shaped (element, quantity). Raises `SensitivityError` if no small change is possible."""
+        if self._gradient_holds(hyper, scores):
+            slopes, replicates = scores.gradient, self._covariance(scores.gradient)
+            value, error = replicates[0], jackknife_error(replicates[1:])
+            dominated = self._rests_on_one_draw(slopes)
+            rough = np.zeros_like(dominated)
+        else:
+            rows = [self._by_finite_change(hyper, scores, at) for at in range(len(scores.step))]
+            value, noise, bias = np.stack([found for found, _ in rows], axis=1)
+            error, slopes = np.hypot(noise, bias), np.column_stack([own for _, own in rows])
+            per_step = self.centred.std(axis=0) / scores.step[:, None]
+            rough = bias > ROUGH_DERIVATIVE * np.maximum(np.abs(value), per_step)
+            dominated = np.zeros_like(rough)
+        unknown = "the quantity cannot be recomputed at another value of this hyperparameter"
+        unsettled = "ever smaller changes of the hyperparameter do not settle on one slope"
+        doubts = (
+            Doubt.where(~self.has_mean, Cause.HEAVY_TAIL, "the quantity may have no mean"),
+            mixing_doubt(slopes, self.fit.n_chains).at(np.s_[:, None]),
+            Doubt.where(dominated, Cause.HEAVY_TAIL, "a single draw dominates the estimate"),
+            Doubt.where(rough & self.usable, Cause.RESOLUTION, unsettled),
+            Doubt.where(np.isnan(value) & self.usable, Cause.NOT_COMPUTED, unknown),
+        )
+        value, error = np.where(self.usable, [value, error], np.nan)
+        return Estimate(value, error, doubts)
+
+    def _gradient_holds(self, hyper: Hyperparameter, scores: Scores) -> bool:
+        """Checks all elements by one change, in a direction along which no two faults cancel."""
+        if not np.isfinite(scores.gradient).all():
+            return False
+        # A number in a pm.Data may be used anywhere, so that its step says little about its scale.
+        if hyper.site.is_data and (hyper.value.size == 1 or self._reading(hyper).any()):
+            return False
+        direction = scores.step * np.random.default_rng(0).uniform(0.5, 1, len(scores.step))
+        size = 1 if scores.moves_edge else _CHECKED_CHANGE
+        change = small_change(partial(scores.log_ratio_along, hyper, direction), size)
+        # A constant that seems to do nothing may set an edge that no draw has crossed yet.
+        informative = scores.moves_edge or change.moved > NOTHING_MOVED
+        return informative and change.follows(scores.gradient @ direction)
+
+    def _by_finite_change(
+        self, hyper: Hyperparameter, scores: Scores, at: int
+    ) -> tuple[Floats, Floats]:
+        """One element's derivatives as `limit` gives them, and the scores whose mixing matters."""
+        direction = 1.0 * (np.arange(len(scores.step)) == at)
+        log_ratio = partial(scores.log_ratio_along, hyper, direction)
+        changes = narrowing_changes(log_ratio, scores.step[at] / 2)
+        slopes = [
+            self._covariance(change.score[:, None])[:, 0]
+            + self._direct_effect(hyper, scores, direction, change)
+            for change in changes
+        ]
+        return limit(slopes), changes[1].score
+
+    def _covariance(self, scores: Floats) -> Floats:
+        """Replicates, shaped (replicate, element, quantity)."""
+        scores = scores - scores.mean(axis=0)
+        products = replicated(self.batches.product_sums(scores.T, self.centred))
+        left, right = (self._means(x) for x in (scores, self.centred))
+        return products / self.counts[..., None] - left[:, :, None] * right[:, None]
+
+    def _means(self, values: Floats) -> Floats:
+        return replicated(self.batches.sums(values)) / self.counts
+
+    def _reading(self, hyper: Hyperparameter) -> Bools:
+        return self.selected.reads(hyper.site.constant) & hyper.site.is_data
+
+    def _direct_effect(
+        self, hyper: Hyperparameter, scores: Scores, direction: Floats, change: FiniteChange
+    ) -> Floats | float:
+        """Replicates of E[∂g / ∂h], for quantities that are themselves computed from a pm.Data."""
+        if not (reads := self._reading(hyper)).any():
+            return 0.0
+
+        def at(size: float) -> Floats:
+            value = scores.changed(hyper, size * direction)
+            draws = np.broadcast_to(value, (self.fit.n_rows, *value.shape))
+            return self.selected.redrawn(self.fit.with_values({hyper.name: draws}, slice(None)))
+
+        nominal = at(0)
+        if not hyper.site.constant.type.dtype.startswith("float"):
+            return np.where(reads & (at(1) != nominal).any(axis=0), np.nan, 0)
+        up, down = (
+            np.where(kept[:, None] > 0, kept[:, None] * (at(sign * change.size) - nominal), 0)
+            for sign, kept in zip((1, -1), change.kept, strict=True)
+        )
+        return np.where(reads, self._means(up - down) / (2 * change.size), 0)
+
+    def _rests_on_one_draw(self, scores: Floats) -> Bools:
+        """Whether one draw holds nearly all the variance of a product, which hides its error."""
+        left, right = (_unit(x) ** 2 for x in (scores - scores.mean(axis=0), self.centred))
+        return np.asarray((left.T**2 @ right**2) > 0.8 * (left.T @ right) ** 2)
+
+
+def _unit(values: Floats) -> Floats:
+    return np.asarray(values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny))
