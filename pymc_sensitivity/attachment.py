@@ -68,7 +68,7 @@ def attach(path: PathLike, idata: Any = None, *, model: Any = None, **kwargs: An
             # Imported here so that attaching finished results does not need PyMC.
             from pymc_sensitivity.influence.compute import compute_sensitivity
 
-            options = signature(compute_sensitivity).parameters.keys()
+            options = set(signature(compute_sensitivity).parameters)
             options -= {"idata", "model", "extend_inferencedata"}
             match_names(list(kwargs) or None, sorted(options), argument="attach")
             trace = xr.DataTree.from_dict(stored)

@@ -1,16 +1,15 @@
 """Posterior sds and quantiles as means, to first order, so that one estimator serves them all."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.estimators.expansion import with_constant
-from pymc_sensitivity.results.names import as_list
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error, leave_one_out
@@ -21,7 +20,9 @@ _LEVELS = {"median": 0.5, "lower": 0.025, "upper": 0.975}
 
 def read_statistics(statistics: Statistic | Sequence[Statistic]) -> list[Statistic]:
     """ "mean", "sd" or a probability for each statistic that a user named."""
-    named = as_list(statistics)
+    several = isinstance(statistics, Sequence | Set) or np.ndim(statistics) == 1
+    given: Any = statistics
+    named = list(given) if several and not isinstance(given, str | bytes) else [given]
     read = [_LEVELS.get(s, s) if isinstance(s, str) else s for s in named]
     valid = (
         s in ("mean", "sd") if isinstance(s, str) else isinstance(s, Real) and 0 < float(s) < 1
