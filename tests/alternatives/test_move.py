@@ -126,7 +126,7 @@ def test_a_ratio_without_a_mean_keeps_its_median_and_interval():
 
 def test_a_quantity_that_only_the_trace_has_is_named():
     model, idata = located()
-    idata["posterior"]["outside"] = idata["posterior"]["x"] * 2
+    idata["posterior"]["outside"] = idata["posterior"]["x"] ** 2
     result = pms.what_if(idata, {"x": pm.Normal.dist(-3, 0.3)}, model=model).squeeze()
     assert result["reliable"].values.tolist() == [True, False]
     assert "cannot be computed from the free variables" in result["reason"].values[1]
