@@ -59,7 +59,7 @@ def balance(fit: Fit, terms: Terms, jacobians: Terms) -> Balance:
     """Test the draws against those terms of the density that the trace can evaluate."""
     if lost := [name for name in term_names(fit) if name not in terms]:
         return Balance(untested=f"the trace lacks draws that the density of {lost[0]} needs")
-    free = [v for v in fit.model.free_RVs if v.name in terms]
+    free = [v for v in fit.model.free_RVs if v.name in terms and v.name not in fit.missing]
     size = sum(prod(fit.shape(v.name)) for v in free)
     rows = spread_rows(fit, int(np.clip(chunk_size(size, CACHE), 4 * _FEWEST_ROWS, _MOST_ROWS)))
     thinned = fit.with_values({}, rows.ravel())
