@@ -9,10 +9,11 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.alternatives.change import Change
+from pymc_sensitivity.alternatives.marginal_change import MarginalChange, refuse_shared_priors
 from pymc_sensitivity.alternatives.new_likelihood import NewLikelihood
 from pymc_sensitivity.alternatives.new_potential import NewPotential
 from pymc_sensitivity.alternatives.new_prior import EXAMPLE, read_new_prior
-from pymc_sensitivity.alternatives.nominal import Nominal, owner_of
+from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.alternatives.ordinary_edits import read_ordinary_edit
 from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.second_fit import SecondFit, as_second_fit
@@ -21,8 +22,10 @@ from pymc_sensitivity.alternatives.value_change import Constant, find_constant, 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL
+from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.names import not_among
+from pymc_sensitivity.results.selection import owner_of
 from pymc_sensitivity.stats.arrays import Floats
 
 LAPLACE = "laplace"
@@ -141,15 +144,16 @@ def _changes(nominal: Nominal, entries: dict[str, Any]) -> list[Change]:
     terms = {v.name for v in (*model.observed_RVs, *model.potentials)}
     weights, values = defaultdict[str, dict[str, Any]](dict), dict[Constant, Any]()
     for key, value in entries.items():
-        name = owner_of(key, model.named_vars)
+        name = key if key in model.named_vars else owner_of(key, model.named_vars)
+        if name is not None and key != name and not key.startswith(f"{name}["):
+            name = None  # Such as "tau.sigma[0]".
         if name is None or model[name] in model.data_vars:
-            values[_constant(nominal, key)] = value
-        elif name in nominal.priors.free:
-            changes.append(_change(nominal, key, value))
+            if isinstance(value, str) and find_constant(nominal, key) is None:
+                changes.append(_change(nominal, key, key, value))  # A row with a label of its own.
+            else:
+                values[_constant(nominal, key)] = value
         elif name not in terms:
-            raise SensitivityError(
-                f"{key!r} is not a free variable. Choose among {list(nominal.priors.free)}."
-            )
+            changes.append(_change(nominal, name, key, value))
         elif key != name or not (isinstance(value, Variable) or callable(value)):
             weights[name][key] = value
         else:
@@ -168,18 +172,21 @@ def _constant(nominal: Nominal, key: str) -> Constant:
     return constant
 
 
-def _change(nominal: Nominal, key: str, value: Any) -> Change:
+def _change(nominal: Nominal, name: str, key: str, value: Any) -> Change:
     fit, priors = nominal.fit, nominal.priors
     if isinstance(value, str):
         return read_ordinary_edit(fit, priors, key, value)
+    if name not in priors.free or (key != name and support_axes(priors.subject(name).dist)):
+        return MarginalChange(nominal, name, key, value)
     return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
 
 
 def _refuse_overlap(changes: Sequence[Change]) -> None:
-    priors = [change.prior for change in changes if isinstance(change, PriorChange)]
-    whole = {prior.variable for prior in priors if prior.position is None}
-    if twice := [p for p in priors if p.position is not None and p.variable in whole]:
-        raise SensitivityError(
-            f"An alternative changes both {twice[0].variable!r} and {twice[0].key!r}. "
-            "Give one distribution with an array of parameters."
-        )
+    keys = {change.key for change in changes}
+    for change in changes:
+        for name in keys.intersection(change.variables) - {change.key}:
+            raise SensitivityError(
+                f"An alternative changes both {name!r} and {change.key!r}. "
+                "Give one distribution with an array of parameters."
+            )
+    refuse_shared_priors(changes)

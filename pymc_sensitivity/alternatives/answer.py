@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from pymc_sensitivity.alternatives.alternative import Alternative
-from pymc_sensitivity.alternatives.change import Weighing
+from pymc_sensitivity.alternatives.change import Simulated, Weighing
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.importance import Weights
-from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error
 from pymc_sensitivity.stats.usable import quantity_doubts
+
+#: The share of a posterior at which a simulated prior may be extrapolated: less than lies beyond
+#: either end of a 95% interval.
+MOST_EXTRAPOLATED = 0.02
 
 
 class Method(StrEnum):
@@ -56,7 +61,36 @@ class Answer:
 
     def with_factor(self, log_ratio: Estimate) -> Self:
         """Take a ratio of normalising constants as the Bayes factor, if it is one."""
-        return self if self.alternative.unnormalised else replace(self, log_bayes_factor=log_ratio)
+        if self.alternative.unnormalised:
+            return self
+        for weights in self.replicated_weights():
+            error = jackknife_error(np.log(weights.mean(axis=1)))
+            log_ratio = replace(log_ratio, mcse=np.hypot(log_ratio.mcse, error))
+        return replace(self, log_bayes_factor=log_ratio)
+
+    @cached_property
+    def simulated(self) -> list[Simulated]:
+        """For each change whose ratio was estimated from prior draws."""
+        found = (change.simulated(self.fit) for change in self.alternative.changes)
+        return [one for one in found if one is not None]
+
+    def replicated_weights(self) -> list[Floats]:
+        """For each of those, (replicate, draw) weights whose spread is the simulation's error."""
+        return [self._own_weights * one.factors for one in self.simulated]
+
+    def extrapolation(self) -> tuple[Doubt, ...]:
+        return tuple(
+            Doubt.where(
+                np.mean(self._own_weights * one.beyond) > MOST_EXTRAPOLATED,
+                Cause.UNREACHED,
+                f"{one.key} lies too far out in its implied prior for that to be simulated",
+            )
+            for one in self.simulated
+        )
+
+    @property
+    def _own_weights(self) -> Floats | float:
+        return self.weights.values[0] if self.fit is None and self.weights is not None else 1.0
 
     def weighed(self, nominal: Fit, quantities: Quantities) -> tuple[Floats, tuple[Doubt, ...]]:
         """The (draw, quantity) values that its weights are for, and all that is wrong with them."""

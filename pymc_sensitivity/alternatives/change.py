@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.doubts import Doubt
 
 if TYPE_CHECKING:
@@ -32,6 +32,17 @@ class Weighing:
             return Weighing(self.log_weights + other.log_weights, self.direction + other.direction)
 
 
+@dataclass(frozen=True)
+class Simulated:
+    """What is uncertain about a change whose ratio was estimated from prior draws."""
+
+    key: str
+    #: (replicate, draw): a factor on each draw's weight, with one group of those left out.
+    factors: Floats
+    #: (draw,) whether the ratio is extrapolated there.
+    beyond: Bools
+
+
 class Change(ABC):
     """A kind of change needs only `log_ratio`, and then can be reweighted, moved and refitted."""
 
@@ -51,8 +62,8 @@ class Change(ABC):
     data: Mapping[Variable, Floats] = {}
     #: The observed variables and Potentials that become other functions of the free variables.
     redefines: tuple[str, ...] = ()
-    #: A Deterministic whose implied prior it takes as given.
-    rests_on: str = ""
+    #: The free variables whose priors it takes as given.
+    rests_on: frozenset[str] = frozenset()
 
     @abstractmethod
     def __str__(self) -> str:
@@ -77,6 +88,10 @@ class Change(ABC):
     def unseen_share(self, fit: Fit) -> float:
         """How much of the changed posterior may lie beyond the draws; NaN if that is not known."""
         return np.nan
+
+    def simulated(self, fit: Fit | None) -> Simulated | None:
+        """At some draws, or else at the nominal ones. None if the ratio is exact."""
+        return None
 
     def edit(self, editor: "ModelEditor") -> None:
         """Make the change in a copy of the model."""

@@ -13,10 +13,11 @@ from pytensor.graph.basic import Variable
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.edited_model import ModelEditor
 from pymc_sensitivity.alternatives.new_prior import (
-    broadcasts,
     call_by_name,
+    check_shape,
     is_discrete,
     log_density_of,
+    written,
 )
 from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.alternatives.term_change import TermChange
@@ -28,7 +29,6 @@ from pymc_sensitivity.model.fit.draws import ArrayDraws
 from pymc_sensitivity.model.graph import as_plain, has_dims, is_random, rebuild, sources
 from pymc_sensitivity.model.priors.declared import parents_of
 from pymc_sensitivity.model.priors.hyperparameters import named_parameters
-from pymc_sensitivity.model.priors.rules.describe import describe
 from pymc_sensitivity.model.priors.rules.dispatch import distribution_of, subject_of
 
 _EXAMPLE = "lambda mu, sigma: pm.StudentT.dist(4, mu=mu, sigma=sigma)"
@@ -66,11 +66,11 @@ class NewLikelihood(TermChange):
                 f"The likelihood for {name!r} depends on none of this model's variables. Give a "
                 f"function of them, as in {_EXAMPLE}."
             )
-        self.family, self.redefines = describe(dist, old.scope), (name,)
+        self.family, self.redefines = written(dist, old.scope), (name,)
         data = as_plain(model.rvs_to_values[model[name]])
         if is_discrete(dist) and np.any(constant_value(data) % 1):  # type: ignore[operator]
             raise SensitivityError(f"{name!r} holds fractions, which {self.family} cannot give.")
-        self._check_shape(dist, old.shape)
+        check_shape(nominal.fit, dist, old.shape, name)
         term = log_density_of(dist, pt.cast(data, dist.type.dtype), variables, name, self.family)
         new = [v for v in sources([term], variables) if is_random(v) and v not in variables]
         #: For the input that stands for each new parameter: its prior, and its transform.
@@ -113,13 +113,6 @@ class NewLikelihood(TermChange):
         for stand_in, (prior, transform) in self.learned.items():
             editor.add_variable(stand_in, prior, transform)
         super().edit(editor)
-
-    def _check_shape(self, dist: Any, shape: tuple[int, ...]) -> None:
-        own = self.nominal.fit.evaluate([dist.shape], slice(1))[0][0].tolist() if dist.ndim else []
-        if not broadcasts(own, shape):
-            raise SensitivityError(
-                f"The likelihood for {self.key!r} has shape {tuple(own)}, and the data {shape}."
-            )
 
 
 def _incomparable(*dists: Any) -> str:

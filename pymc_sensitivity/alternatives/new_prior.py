@@ -5,12 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_sensitivity.alternatives.nominal import owner_of, position_of
+from pymc_sensitivity.alternatives.nominal import position_of
+from pymc_sensitivity.alternatives.other_libraries import as_pymc
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
@@ -21,16 +25,19 @@ from pymc_sensitivity.model.graph import (
     sources,
     stand_ins,
 )
+from pymc_sensitivity.model.operations import made_by, operation, unwrap
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.declared import lineage, parents_of
-from pymc_sensitivity.model.priors.rules.describe import describe
+from pymc_sensitivity.model.priors.rules.describe import describe, numbers_text
 from pymc_sensitivity.model.priors.rules.dispatch import distribution_of, support_axes
-from pymc_sensitivity.model.priors.rules.law import Declined, tensors_of
+from pymc_sensitivity.model.priors.rules.law import Declined, Scope, tensors_of
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.model.stabilize import stabilize
+from pymc_sensitivity.results.selection import owner_of
 from pymc_sensitivity.stats.marginals.derived import Scaled
 
 EXAMPLE = '{"tau": pm.HalfNormal.dist(1)}'
+_SIGNS: dict[type, str] = {ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "**"}
 
 
 @dataclass(frozen=True)
@@ -60,17 +67,39 @@ class NewPrior:
 
 def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     """`key` names a free variable, or an element of one."""
-    name = owner_of(key, priors.free) or key
+    name = key if key in priors.free else owner_of(key, priors.free) or key
     position = None if key == name else position_of(key, name, fit.axes(name))
     variable, old = priors.free[name], priors.subject(name)
     if name in fit.missing:
         raise SensitivityError(f"The trace has no draws of {name!r}: {fit.missing[name]}.")
+    given = as_pymc(given, fit.model, name)
     is_function = callable(given) and not isinstance(given, type)
-    dist = fit.own(_of_parents(given, variable, priors) if is_function else given)
+    dist = _of_parents(given, variable, priors) if is_function else given
+    dist = read_distribution(priors, variable, key, dist)
+    parents = parents_of(dist, priors.variables)
+    if variable in lineage(parents, priors.variables):
+        raise SensitivityError(f"The alternative for {key!r} depends on {name!r} itself.")
+    if position is not None and (support_axes(old.dist) or support_axes(dist)):
+        raise SensitivityError(
+            f"{key!r} is one element, so its alternative must be univariate. Or give an "
+            f"alternative for the whole of {name!r}."
+        )
+    replaced: Any = "conditional" if parents else "prior"
+    if parents_of(variable, priors.variables):
+        replaced = "conditional" if parents or is_function else "noise"
+    if replaced != "noise" and is_discrete(dist) != is_discrete(old.dist):
+        kind = "discrete" if is_discrete(old.dist) else "continuous"
+        raise SensitivityError(f"{name!r} is {kind}, so its alternative must be {kind} too.")
+    new = replace(old, family=written(dist, old.scope), dist=dist)
+    return NewPrior(key, old, new, position, replaced)
+
+
+def read_distribution(priors: Priors, variable: Variable, key: str, given: Any) -> Any:
+    dist = as_pymc(given, priors.model, str(variable.name))
     if not isinstance(dist, Variable) or dist.owner is None or dist in priors.variables:
         raise SensitivityError(
             f"The alternative for {key!r} must be one unnamed distribution, as in {EXAMPLE}, or a "
-            f"function of the variable's parents that returns one, not {dist!r}."
+            f"function of a free variable's parents that returns one, not {dist!r:.60}."
         )
     if has_dims(dist):
         if dist.type.dims not in ((), getattr(variable.type, "dims", None)):
@@ -79,22 +108,18 @@ def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     read = sources([dist], stop=priors.variables)
     if not any(is_random(source) and source not in priors.variables for source in read):
         raise SensitivityError(f"The alternative for {key!r} is no distribution; see {EXAMPLE}.")
-    parents = parents_of(dist, priors.variables)
-    if variable in lineage(parents, priors.variables):
-        raise SensitivityError(f"The alternative for {key!r} depends on {name!r} itself.")
-    if position is not None and (support_axes(old.dist) or support_axes(dist)):
+    return dist
+
+
+def check_shape(fit: Fit, dist: Any, shape: tuple[int, ...], key: str) -> None:
+    own = dist.type.shape
+    if None in own:
+        own = tuple(fit.evaluate([dist.shape], slice(1))[0][0].tolist())
+    if not broadcasts(own, shape):
         raise SensitivityError(
-            f"{key!r} cannot be changed alone, or to a multivariate prior, because the elements "
-            f"would not be independent. Give an alternative for the whole of {name!r}."
+            f"The alternative for {key!r} has shape {own}, which does not broadcast to the "
+            f"variable's, {shape}."
         )
-    replaced: Any = "conditional" if parents else "prior"
-    if parents_of(variable, priors.variables):
-        replaced = "conditional" if parents or is_function else "noise"
-    if replaced != "noise" and is_discrete(dist) != is_discrete(old.dist):
-        kind = "discrete" if is_discrete(old.dist) else "continuous"
-        raise SensitivityError(f"{name!r} is {kind}, so its alternative must be {kind} too.")
-    new = replace(old, family=describe(dist, old.scope), dist=dist)
-    return NewPrior(key, old, new, position, replaced)
 
 
 def _of_parents(function: Callable[..., Any], variable: Variable, priors: Priors) -> Any:
@@ -148,6 +173,24 @@ def broadcasts(own: Sequence[int], shape: Sequence[int]) -> bool:
     return len(own) <= len(shape) and all(a in (1, b) for a, b in pairs)
 
 
+def written(dist: Any, scope: Scope) -> str:
+    """`describe`, also for arithmetic on a distribution, such as "exp(Normal(0, 1))"."""
+    dist = unwrap(dist)
+    if (value := constant_value(dist)) is not None:
+        return numbers_text(value)
+    if scope.is_parameter(dist):
+        return str(dist.name or "...")
+    if is_random(dist) or not made_by(dist, ps.ScalarOp):
+        return describe(dist, scope)
+    parts = [written(part, scope) for part in dist.owner.inputs]
+    if sign := _SIGNS.get(type(operation(dist))):
+        nested = (type(operation(unwrap(part))) in _SIGNS for part in dist.owner.inputs)
+        return f" {sign} ".join(
+            f"({p})" if n and " " in p else p for p, n in zip(parts, nested, strict=True)
+        )
+    return f"{type(operation(dist)).__name__.lower()}({', '.join(parts)})"
+
+
 def is_discrete(dist: Variable) -> bool:
     return not dist.type.dtype.startswith("float")
 
@@ -171,6 +214,20 @@ def log_density_of(
             f"PyMC cannot give the density of {name!r} under {family}: {error}"
         ) from error
     return rebuild(stabilize([term]), {at: value, **restore})[0]  # type: ignore[no-any-return]
+
+
+def normal_scores(subject: Subject) -> TensorVariable:
+    """Of a variable's elements given their parents, where PyMC has the distribution function."""
+    cut, restore = stand_ins(parents_of(subject.dist, set(subject.scope.variables)))
+    at = subject.value.type()
+    try:
+        below = pm.logcdf(rebuild([subject.dist], cut)[0], at, warn_rvs=False)
+    except NotImplementedError:
+        raise SensitivityError(f"PyMC has no distribution function for {subject.family}") from None
+    lower = below < -np.log(2)
+    tail = pt.switch(lower, pt.exp(below), -pt.expm1(below))
+    scores = pt.switch(lower, -np.sqrt(2), np.sqrt(2)) * pt.erfcinv(2 * tail)
+    return rebuild([scores], {at: subject.value, **restore})[0]  # type: ignore[no-any-return]
 
 
 def location_and_scale(prior: NewPrior) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """What the changes to one fit need to know of its model. Each thing is found once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,14 +82,6 @@ class _SameInEveryDraw:
 def with_inputs(fit: Fit, values: Mapping[Variable, NDArray[Any]]) -> Fit:
     """A Fit that can evaluate graphs with these further inputs, and compiles each graph once."""
     return fit.storing({variable: _SameInEveryDraw(x) for variable, x in values.items()})
-
-
-def owner_of(key: str, names: Collection[str]) -> str | None:
-    """The name that a key is, or is an element of."""
-    if key in names:
-        return key
-    owners = (name for name in names if key.startswith(f"{name}[") and key.endswith("]"))
-    return max(owners, key=len, default=None)
 
 
 def position_of(key: str, name: str, axes: Axes) -> int:

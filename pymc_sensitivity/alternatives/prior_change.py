@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.multivariate import LKJCorrRV
 from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.edited_model import ModelEditor
 from pymc_sensitivity.alternatives.new_prior import (
     NewPrior,
-    broadcasts,
+    check_shape,
     is_discrete,
     location_and_scale,
     log_density,
+    normal_scores,
 )
-from pymc_sensitivity.alternatives.support import Comparison, is_flat
+from pymc_sensitivity.alternatives.support import Comparison, is_flat, unknown_constant
+from pymc_sensitivity.alternatives.tabulated import Table, noise_expression, summed_tables
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.compat import LKJCholeskyCovRV
+from pymc_sensitivity.model.compat import HurdleRV
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.log_density import log_terms
@@ -32,6 +32,7 @@ from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.marginals.base import StandardNormal
 from pymc_sensitivity.stats.marginals.tails import is_shared
 from pymc_sensitivity.stats.unseen import unseen_discrete_share, unseen_share
 
@@ -42,17 +43,20 @@ _TITLES = {"prior": "", "noise": " (noise)", "conditional": " (given its parents
 
 class PriorChange(Change):
     def __init__(self, fit: Fit, priors: Priors, prior: NewPrior) -> None:
-        self.prior, self.priors = prior, priors
+        self.fit, self.prior, self.priors = fit, prior, priors
         self.key, self.replaced, self.variables = prior.key, prior.replaced, (prior.variable,)
         self.nominal = f"{prior.variable} ~ {prior.old.family}"
         self.noise = self._noise() if prior.replaced == "noise" else None
-        _check_shape(fit, prior)
+        check_shape(fit, prior.new.dist, prior.old.shape, prior.key)
         draws = (self._draws(fit, run) for run in self._runs(fit))
         extremes = np.hstack([[z.min(axis=0), z.max(axis=0)] for z in draws])
         marginal = None if self.noise is None else self.noise.marginal
         with np.errstate(all="ignore"):
             self.comparison = Comparison.of(fit, prior, extremes, marginal)
         self.keeps_support = self.comparison.same_support()
+        if self.noise is not None and not self._is_affine:
+            # Such noise cannot be drawn afresh, so a narrower support acts as a wall.
+            self.keeps_support = not self.comparison.doubt()
         self.unnormalised = self._unnormalised()
 
     def __str__(self) -> str:
@@ -60,6 +64,8 @@ class PriorChange(Change):
 
     def log_ratio(self) -> TensorVariable:
         prior, value = self.prior, self.prior.old.value
+        if self.noise is not None and not self._is_affine:
+            return self._ratio_of_noise(self.noise)
         old = log_terms(self.priors.model, [prior.variable])[prior.variable]
         if self.noise is None:
             new = log_density(prior.new, value)
@@ -115,6 +121,36 @@ class PriorChange(Change):
         return {self.key + _TITLES[self.replaced]: self.comparison.curves()}
 
     @cached_property
+    def _is_affine(self) -> bool:
+        try:
+            location_and_scale(self.prior)
+        except SensitivityError:
+            return False
+        return True
+
+    def _ratio_of_noise(self, noise: Noise) -> Any:
+        """For innovations, whitened values and normal scores."""
+        prior, block = self.prior, self.priors.blocks(self.prior.variable)[-1]
+        assert isinstance(block, PriorBlock)
+        try:
+            z = noise_expression(self.priors.model, block, noise)
+        except SensitivityError:
+            if support_axes(prior.old.dist) or isinstance(
+                prior.old.dist.owner.op, pm.Censored | HurdleRV
+            ):
+                raise
+            z = normal_scores(prior.old).ravel()
+        shaped = z.reshape(prior.old.shape) if prior.new.dist.ndim else z
+        new, z = log_density(prior.new, shaped).ravel()[prior.elements], z[prior.elements]
+        if isinstance(old := noise.marginal, StandardNormal):
+            return new + (z**2 + np.log(2 * np.pi)) / 2
+        if not is_shared(old):
+            raise SensitivityError(f"the noise of {prior.variable} differs among its elements")
+        old, size = old.take(slice(1)), self.comparison.extremes.shape[1]
+        table = Table.of(old.logpdf, z, size, old, self._draws(self.fit, slice(1)))
+        return new.sum() - summed_tables([table])
+
+    @cached_property
     def _sums(self) -> list[TensorVariable]:
         ratio = self.log_ratio()
         return [ratio.sum(), pt.expm1(ratio).sum()]
@@ -162,12 +198,8 @@ class PriorChange(Change):
 
     def _unnormalised(self) -> str:
         for subject in (self.prior.old, self.prior.new):
-            if is_flat(subject):
-                return f"a prior of {self.key} is improper"
-            if isinstance(
-                subject.dist.owner.op, CustomDistRV | pm.ICAR | LKJCorrRV | LKJCholeskyCovRV
-            ):
-                return f"the density of {subject.family} is not known to be normalised"
+            if reason := unknown_constant(subject):
+                return reason
         cause = self.priors.reshaped.get(self.prior.variable)
         if cause is None or self._keeps_ordered_share():
             return ""
@@ -182,14 +214,4 @@ class PriorChange(Change):
             and prior.position is None
             and not (support_axes(prior.old.dist) or support_axes(prior.new.dist))
             and all(marginal is not None and is_shared(marginal) for marginal in both)
-        )
-
-
-def _check_shape(fit: Fit, prior: NewPrior) -> None:
-    shape, dist = prior.old.shape, prior.new.dist
-    own = fit.evaluate([dist.shape], slice(1))[0][0].tolist() if dist.ndim else []
-    if not broadcasts(own, shape):
-        raise SensitivityError(
-            f"The alternative for {prior.key!r} has shape {tuple(own)}, which does not "
-            f"broadcast to the variable's, {shape}."
         )

@@ -14,6 +14,7 @@ from pymc_sensitivity.stats.importance import Weights
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
     batch_means_error,
+    jackknife_error,
 )
 from pymc_sensitivity.stats.summaries import SortedDraws, Summary, has_moments
 from pymc_sensitivity.stats.thresholds import LEAST_EFFICIENCY, PRECISE_SDS, PRECISE_SHARE
@@ -76,6 +77,8 @@ class Shifts:
         with np.errstate(all="ignore"):
             reweighted = answer.method is Method.REWEIGHTED
             effect = self._reweighted(answer) if reweighted else self._redrawn(answer)
+            if answer.simulated:
+                effect = self._with_simulation_error(answer, effect)
         statistics = _where_they_exist(effect.statistics, effect.moments)
         exists = ~np.isnan(statistics + self.nominal)
         shift, mcse = np.where(exists, [effect.shift.value, effect.shift.mcse], np.nan)
@@ -94,6 +97,18 @@ class Shifts:
             sums = self.batches.product_sums(direction[None], self.quantities.values - mean)[:, 0]
             error = batch_means_error(sums / self.batches.sizes[:, None])
         return Estimate(sums.sum(axis=0) / len(direction), error)
+
+    def _with_simulation_error(self, answer: Answer, effect: Effect) -> Effect:
+        values = effect.draws
+        if values is None:
+            values = answer.weighed(self.fit, self.quantities)[0]
+        draws, error = SortedDraws(values, batches_for(values, answer.n_chains)), np.zeros(())
+        for replicates in answer.replicated_weights():
+            again = [draws.summary(self.levels, w / w.mean()).value for w in replicates]
+            error = np.hypot(error, jackknife_error(np.array(again)))
+        shift = replace(effect.shift, mcse=np.hypot(effect.shift.mcse, error))
+        mcse = np.hypot(effect.mcse, error)
+        return replace(effect, mcse=mcse, shift=shift.doubted(*answer.extrapolation()))
 
     def _binding(self, doubts: tuple[Doubt, ...]) -> tuple[Doubt, ...]:
         """A heavy tail takes only the moments, and a rare event's error allows for its rarity."""

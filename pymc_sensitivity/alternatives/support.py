@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions import transforms
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.multivariate import LKJCorrRV
 from scipy.special import ndtri
 
@@ -28,6 +29,15 @@ _SURFACES = (transforms.SimplexTransform, transforms.SumTo1, transforms.ZeroSumT
 
 def is_flat(subject: Subject) -> bool:
     return isinstance(subject.dist.owner.op, pm.Flat | pm.HalfFlat)
+
+
+def unknown_constant(subject: Subject) -> str:
+    """Why a prior's density may not integrate to one; empty if it does."""
+    if is_flat(subject):
+        return f"a prior of {subject.name} is improper"
+    if isinstance(subject.dist.owner.op, CustomDistRV | pm.ICAR | LKJCorrRV | LKJCholeskyCovRV):
+        return f"the density of {subject.family} is not known to be normalised"
+    return ""
 
 
 def marginal_of(fit: Fit, subject: Subject, rows: Ints, transform: Any = None) -> Marginal | None:

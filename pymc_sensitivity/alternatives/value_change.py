@@ -32,7 +32,7 @@ from pymc_sensitivity.model.graph import (
 )
 from pymc_sensitivity.model.operations import made_by, unwrap
 from pymc_sensitivity.model.posterior import summed, term_names
-from pymc_sensitivity.model.priors.declared import is_imputed, lineage, parents_of
+from pymc_sensitivity.model.priors.declared import is_imputed, parents_of
 from pymc_sensitivity.model.priors.hyperparameters import Site, support_edges
 from pymc_sensitivity.model.priors.named_constants import Hyperparameter
 from pymc_sensitivity.model.priors.rules.describe import describe, numbers_text
@@ -218,7 +218,7 @@ class ValueChange(DensityChange):
         return (*own, *(doubt for prior in self._priors for doubt in prior.doubts()))
 
     def unseen_share(self, fit: Fit) -> float:
-        if self.redefines or (self.earlier and self.data):
+        if self.redefines or len(self._priors) < len(self.variables):
             return np.nan
         return sum(prior.unseen_share(fit) for prior in self._priors)
 
@@ -285,7 +285,7 @@ class ValueChange(DensityChange):
         return self._inputs, names, summed(after) - summed(before)
 
     def _refuse_contradictions(self, owners: set[str]) -> None:
-        nominal, variables = self.nominal, self.nominal.priors.variables
+        nominal = self.nominal
         for name in owners & nominal.fit.missing.keys():
             raise SensitivityError(
                 f"The trace has no draws of {name!r}: {nominal.fit.missing[name]}."
@@ -306,19 +306,12 @@ class ValueChange(DensityChange):
                     f"An alternative gives {change.key!r} a new prior and also sets {self.key!r}, "
                     "which is a part of that prior. Write the number in the new distribution."
                 )
-            if change.rests_on and self._reads(
-                [
-                    nominal.model[change.rests_on],
-                    *(
-                        i
-                        for v in lineage([nominal.model[change.rests_on]], variables)
-                        if v in variables
-                        for i in v.owner.inputs
-                    ),
-                ]
+            above = [i for name in change.rests_on for i in nominal.model[name].owner.inputs]
+            if change.rests_on and (
+                owners & change.rests_on or self._reads([change.log_ratio(), *above])
             ):
                 raise SensitivityError(
-                    f"{self.key!r} enters the implied prior of {change.key!r}, so one alternative "
+                    f"{self.key!r} enters the nominal prior of {change.key!r}, so one alternative "
                     "cannot change both."
                 )
 

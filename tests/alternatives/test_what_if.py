@@ -271,7 +271,7 @@ def test_bayes_factor_under_an_ordering_or_a_potential():
         (lambda m: [pm.Normal.dist()], "maps variables"),
         (lambda m: {"mo": pm.Normal.dist()}, "not among"),
         (lambda m: {"z[d]": pm.Normal.dist()}, "not among"),
-        (lambda m: {"theta": pm.Normal.dist()}, r"Choose among \['mu', 'z'\]"),
+        (lambda m: {"theta": pm.Normal.dist()}, "all depend on 'mu'"),
         (lambda m: {"mu": 3.0}, "unnamed distribution"),
         (lambda m: {"mu": pm.Normal}, "unnamed distribution"),
         (lambda m: {"mu": m["z"]}, "unnamed distribution"),
