@@ -27,6 +27,7 @@ from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.names import not_among
 from pymc_sensitivity.results.selection import owner_of
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.doubts import Cause, Doubt
 
 LAPLACE = "laplace"
 
@@ -64,6 +65,15 @@ class Alternative:
         new = {str(d.name): np.broadcast_to(x, (fit.n_rows, *x.shape)) for d, x in read.items()}
         reading = np.any([quantities.reads(data) for data in read], axis=0)
         return np.where(reading, quantities.redrawn(fit.with_values(new, ALL)), values)
+
+    def prediction_doubt(self, quantities: Quantities) -> Doubt:
+        """About predictions that were drawn from a distribution which it replaces."""
+        likelihoods = [change.key for change in self.changes if isinstance(change, NewLikelihood)]
+        return Doubt.where(
+            quantities.drawn_from([*self.variables, *likelihoods]),
+            Cause.NOT_COMPUTED,
+            "the prediction is drawn from a distribution that the alternative replaces",
+        )
 
     @property
     def variables(self) -> tuple[str, ...]:

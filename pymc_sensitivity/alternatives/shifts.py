@@ -84,6 +84,7 @@ class Shifts:
         shift, mcse = np.where(exists, [effect.shift.value, effect.shift.mcse], np.nan)
         # What is wrong with the nominal draws, no draws of the alternative can mend.
         doubts = (*effect.shift.doubts, *self.quantities.doubts, *self.fit.doubts)
+        doubts = (*doubts, answer.alternative.prediction_doubt(self.quantities))
         return replace(
             effect, statistics=statistics, shift=Estimate(shift, mcse, self._binding(doubts))
         )

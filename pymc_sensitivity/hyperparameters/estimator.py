@@ -55,6 +55,8 @@ class Estimator:
             per_step = self.centred.std(axis=0) / scores.step[:, None]
             rough = bias > ROUGH_DERIVATIVE * np.maximum(np.abs(value), per_step)
             dominated = np.zeros_like(rough)
+        if not hyper.site.is_data:
+            value, error = np.where(self.selected.drawn_from([hyper.owner]), np.nan, [value, error])
         unknown = "the quantity cannot be recomputed at another value of this hyperparameter"
         unsettled = "ever smaller changes of the hyperparameter do not settle on one slope"
         doubts = (

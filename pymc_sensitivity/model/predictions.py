@@ -47,6 +47,8 @@ def predicted_source(fit: Fit, label: str, group: str, name: str) -> Source:
     shape = tuple(len(labels) for _, labels in source.axes)
     # PyMC draws anew the free variables that it stores here, and takes the others as sampled.
     sampled = {v for v in fit.model.free_RVs if v.name not in fit.predicted[group]}
+    drawn = {*fit.model.basic_RVs}.intersection(ancestors([variable], blockers=sampled))
+    source = replace(source, drawn=frozenset(v.name for v in drawn - sampled))
     try:
         new_data = _new_data(fit, variable) if group == "predictions" else {}
         if variable in fit.model.basic_RVs and (n_axes := batch_axes(variable)):

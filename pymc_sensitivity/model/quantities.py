@@ -1,6 +1,5 @@
 """The quantities of interest: variables of the trace or model, and what the user derives."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_sensitivity.decision import Decision
@@ -18,8 +16,7 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.predictions import predicted_names, predicted_source
-from pymc_sensitivity.model.priors.declared import is_imputed
-from pymc_sensitivity.model.priors.random_effects import random_effect_names
+from pymc_sensitivity.model.quantity_defaults import Chosen, default_choice, varying_elements
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.selection import (
@@ -35,16 +32,10 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.usable import quantity_doubts
 
-#: By default, random effects and Deterministics with more elements than this are left out.
-DEFAULT_EFFECTS = 50
-#: By default, other variables with more elements than this are left out.
-DEFAULT_ELEMENTS = 200
 #: By default, the largest variables are left out until there are no more pairs than this.
 DEFAULT_ROOM = 100_000
 #: The most values (draws times quantities) that a selection may hold: 4 GB.
 MOST_VALUES = 500_000_000
-
-Chosen = list[tuple[Source, Ints]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +135,16 @@ class Quantities:
         model, found = self._fit.model, np.zeros(len(self.elements), bool)
         for source, _, own in self._parts():
             exprs = model.deterministics if source.expr is None else [source.expr]
-            noise = source.simulation
-            found[own] = data in (sources(exprs, model.free_RVs) if noise is None else noise.inputs)
+            if source.simulation is not None:
+                found[own] = data in source.simulation.inputs
+            else:
+                found[own] = bool(source.drawn) or data in sources(exprs, model.free_RVs)
         return found
+
+    def drawn_from(self, names: Collection[str]) -> Bools:
+        """Which quantities are predictions from the distribution of one of these variables."""
+        found = [not source.drawn.isdisjoint(names) for source, _ in self._chosen]
+        return np.repeat(found, [len(flat) for _, flat in self._chosen])
 
     def _parts(self) -> Iterator[tuple[Source, Ints, slice]]:
         """Each source, its chosen elements, and their columns."""
@@ -199,8 +197,10 @@ def select_quantities(
     left_out: dict[str, str] = {}
     if by_default:
         room = DEFAULT_ROOM // max(n_priors, 1) - sum(len(flat) for _, flat in own)
-        chosen, left_out = _defaults(fit, chosen, room, spared)
-        chosen = [(source, _varying(fit, source, flat, left_out)) for source, flat in chosen]
+        chosen, left_out = default_choice(fit, chosen, room, spared)
+        chosen = [
+            (source, varying_elements(fit, source, flat, left_out)) for source, flat in chosen
+        ]
     chosen = [(source, flat) for source, flat in chosen + own if len(flat)]
     _refuse_size(fit, chosen)
 
@@ -278,71 +278,6 @@ def _variables(fit: Fit) -> tuple[list[str], list[str]]:
     # Samplers order their variables differently, so the model's order is the one that repeats.
     held = [name for name in in_model if name in held] + [n for n in held if n not in in_model]
     return held, [name for name in in_model if name not in held]
-
-
-def _defaults(
-    fit: Fit, chosen: Chosen, room: int, spared: Collection[str]
-) -> tuple[Chosen, dict[str, str]]:
-    model, left_out = fit.model, {}
-    copies = {value.name for rv, value in model.rvs_to_values.items() if value.name != rv.name}
-    imputed = _imputed(model)
-    effects = (
-        random_effect_names(model) if any(len(flat) > DEFAULT_EFFECTS for _, flat in chosen) else ()
-    )
-    for source, flat in chosen:
-        name, size = source.name, len(flat)
-        variable = model.named_vars.get(name)
-        free = variable in model.free_RVs
-        if variable is None and (name in copies or re.fullmatch(r".+_[a-z-]+__", name)):
-            left_out[name] = "an unconstrained copy of another variable"
-        elif name in imputed:
-            left_out[name] = "imputed data"
-        elif name not in spared and size > (
-            DEFAULT_ELEMENTS if free and name not in effects else DEFAULT_EFFECTS
-        ):
-            left_out[name] = f"{size:,} elements"
-    kept = sorted(
-        (pair for pair in chosen if pair[0].name not in left_out), key=lambda p: len(p[1])
-    )
-    total = sum(len(flat) for _, flat in kept)
-    while total > room and len(kept) > 1:
-        source, flat = kept.pop()
-        left_out[source.name] = f"{len(flat):,} more quantities would make the result too large"
-        total -= len(flat)
-    sized = [pair for pair in chosen if len(pair[1])]
-    if (kept and total <= max(room, 1)) or not sized:
-        return [pair for pair in chosen if pair[0].name not in left_out], left_out
-
-    # Something is better than nothing: the first elements of the smallest variable.
-    real = [pair for pair in sized if pair[0].name not in copies | imputed]
-    source, flat = min(kept or real or sized, key=lambda pair: len(pair[1]))
-    first = flat[: max(min(room, DEFAULT_EFFECTS), 1)]
-    left_out.pop(source.name, None)
-    if len(first) < len(flat):
-        left_out[source.name] = f"all but the first {len(first):,} of {len(flat):,} elements"
-    return [(source, first)], left_out
-
-
-def _varying(fit: Fit, source: Source, flat: Ints, left_out: dict[str, str]) -> Ints:
-    """Drop the fixed elements of a Deterministic, such as a correlation matrix's diagonal."""
-    if len(flat) < 2 or source.expr not in fit.model.deterministics:
-        return flat
-    block = source.read(flat)
-    if block.dtype.kind != "f":  # An event that never happened in the draws is worth a row.
-        return flat
-    rounding = 16 * np.finfo(block.dtype).eps
-    # Only at 0 and 1: an element that barely varies about another value is still a result.
-    fixed = (block == 0).all(axis=0) | (np.abs(block - 1.0) <= rounding).all(axis=0)
-    if fixed.all() or not fixed.any():
-        return flat
-    left_out.setdefault(source.name, f"{fixed.sum()} elements that are always 0 or 1")
-    return flat[~fixed]
-
-
-def _imputed(model: pm.Model) -> set[str]:
-    """The names of imputed values, and of the data that they complete."""
-    names = {str(rv.name) for rv in model.free_RVs if is_imputed(model, rv)}
-    return names | {name.removesuffix("_unobserved") for name in names}
 
 
 def _refuse_size(fit: Fit, chosen: Chosen) -> None:

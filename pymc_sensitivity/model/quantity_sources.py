@@ -48,6 +48,8 @@ class Source:
     simulation: Simulation | None = None
     #: Whether the noise came with the trace, so that `simulation` may not be what made it.
     stored_noise: bool = False
+    #: For a stored prediction, the model's variables that were drawn anew to make it.
+    drawn: frozenset[str] = frozenset()
 
     @property
     def grid(self) -> Grid:

@@ -133,3 +133,12 @@ def test_functions_and_exactly_related_arrays_follow_moved_draws(fitted):
     arrays = {"rate": np.exp(2 * b), "risk": 1 / (1 + np.exp(b)), "bent": b + 1e-4 * b**2}
     [far] = select_quantities(fit, quantities=arrays).at(fit.with_values({"b": [-3.0]}, slice(1)))
     np.testing.assert_allclose(far, [np.exp(-6), 1 / (1 + np.exp(-3)), np.nan])
+
+
+def test_a_forecast_follows_a_new_value_of_its_noise_but_not_another_likelihood(fitted):
+    model, groups = fitted
+    others = [{"noise": 0.9}, {"y": lambda mu: pm.StudentT.dist(100, mu=mu, sigma=1)}]
+    result = pms.what_if(trace(**groups), others, var_names="y[2]", model=model).squeeze()
+    variance = 1 / (1 + 3 / 0.81)
+    assert abs(result["sd"][0] - np.sqrt(0.81 + 0.25 * variance)) < 0.03
+    assert result["reliable"][0] and "alternative replaces" in result["reason"].values[1]
