@@ -47,6 +47,7 @@ class NewLikelihood(TermChange):
         if not isinstance(given, Variable):
             own = named_parameters(old.dist) if is_random(old.dist) else {}
             dist, scratch = call_by_name(given, name, own | model.named_vars, model)
+        dist = nominal.fit.own(dist)
         if (
             not isinstance(dist, Variable)
             or dist in (*variables, *scratch.basic_RVs)

@@ -31,6 +31,7 @@ class NewPotential(TermChange):
         expression = given
         if not isinstance(given, Variable):
             expression = call_by_name(given, name, model.named_vars, model)[0]
+        expression = nominal.fit.own(expression)
         read = sources([expression], stop=variables) if isinstance(expression, Variable) else None
         if read is None or any(is_random(v) and v not in variables for v in read):
             raise SensitivityError(

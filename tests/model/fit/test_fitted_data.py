@@ -20,6 +20,7 @@ def fitted(swapped, y=Y):
     with pm.Model(coords={"day": DAYS}) as model:
         x, b = pm.Data("x", X, dims="day"), pm.Normal("b", 0, pm.Data("width", 2.0))
         line = pm.Deterministic("line", b * x, dims="day")
+        pm.Potential("slant", 0 * line)
         pm.Normal("y", line, observed=pm.Data("seen", Y, dims="day"), dims="day")
     b = np.random.default_rng(0).normal(X @ Y / PRECISION, PRECISION**-0.5, 2000)
     idata = trace(
@@ -36,7 +37,12 @@ def fitted(swapped, y=Y):
 def what_if(idata, model):
     return pms.what_if(
         idata,
-        {"b": pm.Normal.dist(0, model["width"] / 8)},
+        [
+            {"b": pm.Normal.dist(0, model["width"] / 8)},
+            {"y": pm.Normal.dist(model["line"], 0.9)},
+            {"slant": -((model["line"] ** 2).sum()) / 20},
+            {"width": 1.0},
+        ],
         model=model,
         quantities={"total": model["line"].sum(), "first": model["b"] * model["x"][0]},
         random_seed=0,
