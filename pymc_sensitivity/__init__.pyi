@@ -18,6 +18,7 @@ from .plots.what_if import plot_what_if as plot_what_if
 from .predictive.compute import compute_predictive_sensitivity as compute_predictive_sensitivity
 from .reporting.page import report as report
 from .results.summary import summary as summary
+from .results.supplement import supplement as supplement
 
 __version__: str
 from .bounds.contamination import contamination_bounds as contamination_bounds

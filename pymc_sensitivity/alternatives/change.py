@@ -50,8 +50,6 @@ class Change(ABC):
     key: str
     #: What kind of thing that is, for the result's `replaced`.
     replaced: str
-    #: What the nominal model has in its place, such as "tau ~ HalfCauchy(5)"; empty if unknown.
-    nominal: str = ""
     #: The free variables whose prior is changed.
     variables: tuple[str, ...] = ()
     #: Why the ratio of the two normalising constants is no Bayes factor; empty if it is one.
@@ -68,6 +66,10 @@ class Change(ABC):
     @abstractmethod
     def __str__(self) -> str:
         """Such as "tau ~ HalfNormal(1)"."""
+
+    def originals(self) -> list[str]:
+        """What the nominal model has in its place, such as "tau ~ HalfCauchy(5)", if it can say."""
+        return []
 
     @abstractmethod
     def log_ratio(self) -> TensorVariable:

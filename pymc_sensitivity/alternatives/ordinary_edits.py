@@ -91,6 +91,10 @@ class OrdinaryEdit(Change):
     def __str__(self) -> str:
         return f"{self.key}: {self.name}"
 
+    def originals(self) -> list[str]:
+        block = self.row.block
+        return [f"{name} ~ {block.family}" for name in self.variables]
+
     def log_ratio(self) -> TensorVariable:
         row = self.row
         if row.prior.marginal.discrete:

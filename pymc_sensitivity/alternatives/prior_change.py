@@ -45,7 +45,6 @@ class PriorChange(Change):
     def __init__(self, fit: Fit, priors: Priors, prior: NewPrior) -> None:
         self.fit, self.prior, self.priors = fit, prior, priors
         self.key, self.replaced, self.variables = prior.key, prior.replaced, (prior.variable,)
-        self.nominal = f"{prior.variable} ~ {prior.old.family}"
         self.noise = self._noise() if prior.replaced == "noise" else None
         check_shape(fit, prior.new.dist, prior.old.shape, prior.key)
         draws = (self._draws(fit, run) for run in self._runs(fit))
@@ -61,6 +60,9 @@ class PriorChange(Change):
 
     def __str__(self) -> str:
         return str(self.prior)
+
+    def originals(self) -> list[str]:
+        return [f"{self.prior.variable} ~ {self.prior.old.family}"]
 
     def log_ratio(self) -> TensorVariable:
         prior, value = self.prior, self.prior.old.value

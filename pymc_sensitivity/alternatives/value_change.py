@@ -185,6 +185,9 @@ class ValueChange(DensityChange):
     def __str__(self) -> str:
         return ", ".join(f"{c.key} = {numbers_text(value)}" for c, value in self.given.items())
 
+    def originals(self) -> list[str]:
+        return [f"{constant.key} = {numbers_text(constant.value)}" for constant in self.given]
+
     def has_density(self) -> bool:
         """False for a value that a distribution refuses, but not for an edge past every draw."""
         fit = self.nominal.fit

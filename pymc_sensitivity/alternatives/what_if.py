@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.densities import stored_curve, worth_drawing
 from pymc_sensitivity.alternatives.engine import Engine, Refit
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
 from pymc_sensitivity.decision import Decision
@@ -17,8 +18,9 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names
-from pymc_sensitivity.stats.doubts import is_doubted, joined
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names, as_list
+from pymc_sensitivity.stats.arrays import Bools
+from pymc_sensitivity.stats.doubts import is_doubted, joined, reasons
 from pymc_sensitivity.stats.monte_carlo import (
     stacked,
 )
@@ -95,20 +97,56 @@ def what_if(
     )
     shifts = Shifts(fit, chosen, prob)
     answers = engine.answers(read, progressbar, shifts.precise)
-    return _result(shifts, answers, {"prob": prob, "refit": refit, "random_seed": random_seed})
+    by_name = any(not name.startswith("~") for name in as_list(var_names))
+    own = {*(quantities or ()), *(decisions or ())}
+    named = np.array([by_name or element.variable in own for element in chosen.elements])
+    settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
+    return _result(shifts, answers, settings, named)
 
 
-def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> xr.Dataset:
-    chosen, effects = shifts.quantities, list(map(shifts.of, answers))
+def _effects(
+    shifts: Shifts, answers: list[Answer], named: Bools, prob: float
+) -> tuple[list[Effect], dict[str, Any]]:
+    """Each answer's effect, and some quantities' densities, taken while its draws are at hand."""
+    chosen, effects = shifts.quantities, []
+    curves: dict[int, dict[str, Any]] = {
+        at: {
+            "nominal": stored_curve(chosen.values[:, at], None, shifts.nominal[at], prob),
+            "alternatives": {},
+        }
+        for at in worth_drawing(chosen, named)
+    }
+    for answer in answers:
+        effect = shifts.of(answer)
+        draws, weights = effect.draws, None
+        if draws is None:
+            assert answer.weights is not None
+            draws, weights = chosen.values, answer.weights.values[0]
+        for at, own in curves.items():
+            curve = stored_curve(draws[:, at], weights, effect.statistics[at], prob)
+            own["alternatives"][answer.alternative.name] = curve
+        effects.append(replace(effect, draws=None))
+    return effects, {chosen.elements[at].label: own for at, own in curves.items()}
+
+
+def _result(
+    shifts: Shifts, answers: list[Answer], settings: dict[str, Any], named: Bools
+) -> xr.Dataset:
+    chosen, nominal = shifts.quantities, shifts.nominal_estimate()
+    effects, densities = _effects(shifts, answers, named, settings["prob"])
     shift = stacked([effect.shift for effect in effects])
+    values = np.array([effect.statistics for effect in effects])
+    errors = np.where(np.isnan(values), np.nan, [effect.mcse for effect in effects])
     variables: dict[str, Any] = {}
     for at, name in enumerate(STATISTICS):
         own = replace(shift, value=shift.value[..., at], mcse=shift.mcse[..., at])
-        variables[name] = _PAIR, [effect.statistics[:, at] for effect in effects]
+        variables[name] = _PAIR, values[..., at]
+        variables[f"{name}_mcse"] = _PAIR, errors[..., at]
         variables["shift" if name == "mean" else f"{name}_shift"] = _PAIR, own
         variables[f"posterior_{name}"] = "quantity", shifts.nominal[:, at]
+        variables[f"posterior_{name}_mcse"] = "quantity", nominal.mcse[:, at]
     variables |= {
-        "mean_mcse": (_PAIR, [effect.mean_mcse for effect in effects]),
+        "posterior_reason": ("quantity", reasons(nominal.doubts, named.shape)),
         "linear_shift": (_PAIR, stacked(list(map(shifts.linear, answers)))),
         "log_bayes_factor": ("alternative", stacked([a.log_bayes_factor for a in answers])),
     }
@@ -117,6 +155,8 @@ def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> 
             _PAIR,
             np.isnan(chosen.required) | (variables["mean"][1] >= chosen.required),
         )
+        holds = np.isnan(chosen.required) | (shifts.nominal[:, 0] >= chosen.required)
+        variables["posterior_holds"] = "quantity", holds
     labels = np.array([element.label for element in chosen.elements])
     rows = [_described(*pair, labels) for pair in zip(answers, effects, strict=True)]
     variables |= {name: ("alternative", [row[name] for row in rows]) for name in rows[0]}
@@ -124,12 +164,17 @@ def _result(shifts: Shifts, answers: list[Answer], settings: dict[str, Any]) -> 
     return build_result(
         Kind.WHAT_IF,
         variables,
-        {"alternative": names, **chosen.coords()},
+        {"alternative": names, **chosen.coords(), "quantity_named": ("quantity", named)},
         main="shift",
         posterior=shifts.fit.posterior,
         settings=settings,
         quantities_left_out=chosen.left_out,
         priors=dict(zip(names, map(_curves, answers), strict=True)),
+        nominal_priors={
+            name: [text for change in answer.alternative.changes for text in change.originals()]
+            for name, answer in zip(names, answers, strict=True)
+        },
+        densities=densities,
     )
 
 

@@ -13,7 +13,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.colors import Normalize, to_hex
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.stats.arrays import Floats
@@ -64,7 +64,15 @@ class Matplotlib:
         low, high = getattr(target, f"get_{axis}lim")()
         if high < 1000 * low:
             ticks.set_major_locator(LogLocator(subs=(1, 3) if high > 30 * low else (1, 2, 5)))
+        if high < 5 * low:
+            ticks.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
         ticks.set_minor_formatter(NullFormatter())
+
+    def beside(self, target: Any, y: list[float], texts: list[str]) -> None:
+        axis = target.secondary_yaxis("right")
+        axis.set_yticks(y, texts, size=8)
+        axis.tick_params(length=0)
+        axis.spines["right"].set_visible(False)
 
     def cells(self, target: Any, x: Floats, y: Floats, values: Floats, scale: ColorScale) -> Any:
         norm = Normalize(scale.low, scale.high)
@@ -138,7 +146,15 @@ class Bokeh(Matplotlib):
 
         target.update(**{f"{axis}_scale": LogScale()})
         for ticks in getattr(target, f"{axis}axis"):
-            ticks.update(ticker=LogTicker(), formatter=PrintfTickFormatter(format="%g"))
+            ticks.update(ticker=LogTicker(), formatter=PrintfTickFormatter(format="%.6g"))
+
+    def beside(self, target: Any, y: list[float], texts: list[str]) -> None:
+        from bokeh.models import FixedTicker, LinearAxis
+
+        axis = LinearAxis(axis_line_color=None, major_tick_line_color=None)
+        labels = dict(zip(y, texts, strict=True))
+        axis.update(ticker=FixedTicker(ticks=y), major_label_overrides=labels)
+        target.add_layout(axis, "right")
 
     def cells(self, target: Any, x: Floats, y: Floats, values: Floats, scale: ColorScale) -> Any:
         left, bottom = (edges.ravel() for edges in np.meshgrid(x[:-1], y[:-1]))
@@ -218,6 +234,14 @@ class Plotly(Matplotlib):
 
     def log_axis(self, target: Any, axis: str) -> None:
         getattr(target, f"update_{axis}axes")(type="log")
+
+    def beside(self, target: Any, y: list[float], texts: list[str]) -> None:
+        axis = target.figure.get_subplot(target.row, target.col).xaxis
+        left, right = axis.domain
+        axis.domain = left, left + 0.62 * (right - left)
+        place = {"x": 1.02, "xref": "x domain", "xanchor": "left", "showarrow": False}
+        for at, text in zip(y, texts, strict=True):
+            target.add_annotation(y=at, text=text, font_size=self.font_size(8), **place)
 
     def cells(self, target: Any, x: Floats, y: Floats, values: Floats, scale: ColorScale) -> Any:
         colors = {"zmin": scale.low, "zmax": scale.high, "colorscale": scale.palette()}

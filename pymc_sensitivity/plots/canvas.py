@@ -189,6 +189,17 @@ class Panel:
     def vline(self, name: str, x: float, **style: Any) -> None:
         self._visual(name, self._draw.vline, x, **{"color": "B3", "width": 0.8} | style)
 
+    def rule(self, name: str, x: float, **style: Any) -> None:
+        """A `vline` that the axis widens to show."""
+        self._draw.scatter(*_arrays(x, 0), self.target, alpha=0)
+        self.vline(name, x, **style)
+
+    def beside(self, name: str, y: ArrayLike, texts: Sequence[str]) -> None:
+        """Write a column of text to the right of the panel."""
+        if self.canvas.visuals.get(name) is not False:
+            plain = list(map(self.canvas.plain, texts))
+            self._backend.beside(self.target, np.asarray(y).tolist(), plain)
+
     def text(
         self,
         name: str,

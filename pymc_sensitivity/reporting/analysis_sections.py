@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.plots.contamination_bounds import plot_contamination_bounds
@@ -16,12 +17,14 @@ from pymc_sensitivity.plots.what_if import plot_what_if
 from pymc_sensitivity.plots.worst_case import plot_worst_case
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
 from pymc_sensitivity.results.analyses import Analysis, read_analysis
+from pymc_sensitivity.results.comparison import comparisons, leading
 from pymc_sensitivity.results.largest_rows import LargestRows
+from pymc_sensitivity.results.paragraph import write_up
 from pymc_sensitivity.results.schema import Kind
+from pymc_sensitivity.results.supplement import tabulated
 from pymc_sensitivity.results.verdict import UNRELIABLE
 
 _PLOTS: dict[Kind, Callable[..., PlotCollection]] = {
-    Kind.WHAT_IF: plot_what_if,
     Kind.TIPPING_POINT: plot_tipping_point,
     Kind.WORST_CASE: plot_worst_case,
     Kind.CONTAMINATION: plot_contamination_bounds,
@@ -46,6 +49,9 @@ _HEADINGS = {
 def section(result: Any, top: int | None) -> Iterator[str]:
     kind, analysis, data = read_analysis(result)
     yield heading(analysis.title)
+    if kind is Kind.WHAT_IF:
+        yield from _alternatives(analysis, data, top)
+        return
     yield paragraph(analysis.about)
     if "posterior_fingerprint" not in data.attrs:
         yield paragraph("This result does not record its draws, so they were not checked.", "note")
@@ -59,6 +65,30 @@ def section(result: Any, top: int | None) -> Iterator[str]:
     skipped = json.loads(data.attrs.get("not_assessed", "{}"))
     yield table({"Not assessed": list(skipped), "Why not": list(skipped.values())})
     yield figure(_PLOTS[kind], result, analysis.caption)
+
+
+def _alternatives(analysis: Analysis, result: xr.Dataset, top: int | None) -> Iterator[str]:
+    """The supplement, with whole quantities left out where `top` has no room for them."""
+    total = result.sizes["quantity"]
+    count = total if top is None else max(top // (result.sizes["alternative"] + 1), 1)
+    shown = leading(result, count)
+    compared = comparisons(shown)
+    yield paragraph(write_up(shown, compared))
+    header, *rows = tabulated(shown, compared).without_repeats().cells()
+    yield table({name.text: column for name, *column in zip(header, *rows, strict=True)})
+    if len(compared) < total:
+        yield paragraph(f"Showing {len(compared):,} of {total:,} quantities.", "note")
+    yield figure(plot_what_if, shown, analysis.caption, priors=False)
+    if json.loads(shown.attrs.get("densities", "{}")).keys() & set(shown["quantity"].values):
+        caption = "The changed priors, and the posterior densities under them."
+        yield figure(plot_what_if, shown, caption, kind="density")
+    stored = [result[name].values for name in ("log_bayes_factor", "log_bayes_factor_mcse")]
+    factors = np.where(result["reliable"].any("quantity"), stored, np.nan)
+    names, notes = result["alternative"].values, result["note"].values
+    if not np.isnan(factors).all() or any(notes):
+        cells = list(map(number, *factors))
+        yield table({"Alternative": names, "Log Bayes factor": cells, "Note": notes})
+        yield paragraph(analysis.about, "note")
 
 
 def _table(analysis: Analysis, rows: LargestRows) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.comparison import main_quantities, moves, read_what_if, with_decisions
 from pymc_sensitivity.results.migrate import kind_of, read_as
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Element, label_coords
@@ -31,6 +32,8 @@ class Analysis:
     size: Callable[[xr.Dataset], xr.DataArray]
     #: The variables without which it has no table.
     needs: tuple[str, ...]
+    #: Which quantities keep their rows, however little room there is.
+    main: Callable[[xr.Dataset], Any] | None = None
 
 
 def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
@@ -48,26 +51,23 @@ _BOUNDS_IN_REPORT = ("prior", "quantity", "posterior_mean", "side", "mean", "log
 ANALYSES = {
     Kind.WHAT_IF: Analysis(
         title="Under alternative priors",
-        about=(
-            "The posterior under each named alternative. A positive log Bayes factor means that "
-            "the data favour the alternative."
-        ),
-        caption="The changed priors, and each quantity's interval under them.",
+        about="A positive log Bayes factor means that the data favour the alternative.",
+        caption="Each result in the nominal analysis and under each alternative.",
         dims=("alternative", "quantity"),
-        in_summary=("mean", "lower", "upper", "shift", "shift_mcse"),
-        in_report=(
-            "alternative",
-            "quantity",
-            "posterior_mean",
+        in_summary=(
             "mean",
-            "shift",
+            "mean_mcse",
+            "median",
             "lower",
             "upper",
-            "log_bayes_factor",
-            "method",
+            "shift",
+            "shift_mcse",
+            "decision",
         ),
-        size=_shift_in_sds,
+        in_report=(),
+        size=moves,
         needs=("shift", "posterior_sd"),
+        main=main_quantities,
     ),
     Kind.TIPPING_POINT: Analysis(
         title="Tipping points",
@@ -157,6 +157,11 @@ def read_analysis(result: Any) -> tuple[Kind, Analysis, xr.Dataset]:
     analysis = ANALYSES[kind]
     result = read_as(result, kind, *analysis.needs, "reliable", "reason")
     if isinstance(result, xr.Dataset):
+        if kind is Kind.WHAT_IF:
+            result = with_decisions(read_what_if(result))
+            if not (result["reliable"] & result["shift"].isnull()).any():
+                columns = tuple(name for name in analysis.in_summary if name != "median")
+                analysis = replace(analysis, in_summary=columns)
         return kind, analysis, result
     # `compare_levels` alone returns a DataFrame, whose index may start with the alternative.
     dims = tuple(result.index.names)

@@ -23,7 +23,11 @@ class LargestRows:
             groups, self.total // (groups or 1)
         )
         rank = np.argsort(np.argsort(-values, axis=1, kind="stable"), axis=1)
-        self._kept = np.sort(np.lexsort((-values.ravel(), rank.ravel()))[:top])
+        is_main = np.zeros(self._size.shape, bool)
+        if analysis.main is not None:
+            is_main[:] = analysis.main(self.result)
+        order = np.lexsort((-values.ravel(), rank.ravel(), ~is_main.ravel()))
+        self._kept = np.sort(order[: None if top is None else max(top, is_main.sum())])
 
     def __len__(self) -> int:
         return len(self._kept)

@@ -48,3 +48,23 @@ def told_apart(before: float, after: float) -> list[str]:
         return [f"{round(value, -last):z.{max(-last, 0)}f}" for value in (before, after)]
     digits = math.floor(math.log10(size)) - last + 1
     return [f"{before:.{digits}g}", f"{after:.{digits}g}"]
+
+
+def last_place(mcse: float) -> int:
+    """The power of ten at which an error starts."""
+    return math.floor(math.log10(float(f"{mcse:.1g}")))
+
+
+def to_place(value: float, place: int) -> str:
+    """A number rounded to a power of ten, or nothing if it is missing."""
+    if not math.isfinite(value):
+        return or_blank(value, "g")
+    value = round(float(value), -place)
+    if place >= -6 and abs(value) < 1e9:
+        return f"{value:z.{max(-place, 0)}f}"
+    return f"{value:.{max(math.floor(math.log10(abs(value))) - place, 0)}e}" if value else "0"
+
+
+def one_digit(mcse: float) -> str:
+    """An error, or nothing if it is not known."""
+    return to_place(mcse, last_place(mcse)) if 0 < mcse < math.inf else or_blank(mcse, "g")

@@ -91,9 +91,10 @@ def test_further_results_get_their_sections(tmp_path):
         pm.Normal("y", pm.Normal("nu", 0, 1), 1, observed=[1.0])
         foreign.append(pms.compare_levels(trace_of(unrelated, nu=draws[1]), {"nu": wider["mu"]}))
     page = Page(pms.report(idata, tmp_path / "page.html", results=results))
-    assert len(page.links) == 2 + len(results) + 1
+    # The section on alternatives has two figures.
+    assert len(page.links) == 2 + len(results) + 2
+    assert pms.supplement(results[0]).paragraph in page.text
     for result, name in (
-        (results[0], "shift"),
         (results[1].isel(hyperparameter=0), "derivative"),
         (results[2], "total_variation"),
         (idata["predictive_sensitivity"], "kl"),
@@ -102,8 +103,11 @@ def test_further_results_get_their_sections(tmp_path):
     unmixed = trace_of(model, mu=np.linspace(8, 10, 2000))
     rivals = pms.what_if(idata, {"far": unmixed, "near": wider}, model=model)
     page = Page(pms.report(idata, tmp_path / "page.html", results=rivals))
-    far, near = (row for row in page.rows if row[:2] in (["far", "mu"], ["near", "mu"]))
-    assert "unreliable" in far and "±" not in "".join(far) and "±" in "".join(near)
+    written = pms.supplement(rivals, var_names="mu")
+    far, near = (next(row for row in page.rows if name in row) for name in ("far", "near"))
+    assert "withheld" in far and written.table["Why withheld"][1] in far
+    assert written.table["95% interval"][2] in near
+    assert written.paragraph.partition(". ")[0] in page.text
     for result in foreign:
         with pytest.raises(StaleResultError, match=f"{result.attrs['kind']} comes from other"):
             pms.report(idata, tmp_path / "page.html", results=result)

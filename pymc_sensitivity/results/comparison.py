@@ -1,0 +1,251 @@
+"""The result of `what_if` as it is shown: each quantity under the nominal prior and the others.
+
+Tables, plots and sentences all read these rows, so that they withhold and round alike.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.numbers import last_place, one_digit, to_place
+from pymc_sensitivity.results.schema import Kind
+from pymc_sensitivity.results.selection import Names, as_list, match_names
+from pymc_sensitivity.stats.arrays import Bools
+from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
+
+NOMINAL = "nominal"
+_STATISTICS = ("mean", "lower", "median", "upper")
+_OF_AN_ALTERNATIVE = ("alternative", "description", "method", "note", "log_bayes_factor")
+# A named variable with more elements is a family of effects, for which one element stands.
+_FEW_ELEMENTS = 12
+
+
+class Outcome(StrEnum):
+    NONE = ""
+    HOLDS = "holds"
+    FAILS = "fails"
+    TOO_CLOSE = "too close to call"
+
+
+def outcome(probability: float, mcse: float, required: float) -> Outcome:
+    if np.isnan(probability + required):
+        return Outcome.NONE
+    if abs(probability - required) <= SIGNIFICANT_ERRORS * mcse:
+        return Outcome.TOO_CLOSE
+    return Outcome.HOLDS if probability >= required else Outcome.FAILS
+
+
+@dataclass(frozen=True)
+class Row:
+    """One quantity under one prior. The figures of an unreliable row are NaN."""
+
+    name: str
+    estimate: float
+    mcse: float
+    #: NaN for a probability.
+    lower: float
+    upper: float
+    outcome: Outcome
+    #: Why it is withheld; empty if it is not.
+    reason: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One quantity. The nominal row is the first."""
+
+    quantity: str
+    statistic: Literal["mean", "median", "probability"]
+    is_ratio: bool
+    #: The probability that a decision needs; NaN for any other quantity.
+    required: float
+    rows: list[Row]
+    #: The power of ten of the last digit that the errors support: of estimates, and of ends.
+    places: tuple[int, int] = (-3, -3)
+
+    def title(self, label: str | None = None) -> str:
+        label = self.quantity if label is None else label
+        return f"exp({label})" if self.is_ratio else label
+
+    def estimate(self, row: Row) -> str:
+        # Probabilities near 0 or 1 are known far better than others, so each has its own digits.
+        if self.statistic == "probability" and row.mcse > 0:
+            return to_place(row.estimate, min(last_place(row.mcse), -2))
+        return to_place(row.estimate, self.places[0])
+
+    def ends(self, row: Row) -> list[str]:
+        return [to_place(end, self.places[1]) for end in (row.lower, row.upper)]
+
+    def interval(self, row: Row) -> str:
+        return "" if np.isnan(row.lower) else f"({', '.join(self.ends(row))})"
+
+    def written(self, row: Row) -> str:
+        """An estimate with its interval, or a probability with its error."""
+        if self.statistic != "probability":
+            return f"{self.estimate(row)} {self.interval(row)}"
+        return " ± ".join(filter(None, [self.estimate(row), one_digit(row.mcse)]))
+
+
+def read_what_if(result: Any) -> xr.Dataset:
+    """The result with both its dimensions, and with a value for all that format 1 lacks."""
+    needed = [*_STATISTICS, *(f"posterior_{name}" for name in (*_STATISTICS, "sd"))]
+    result = read_as(result, Kind.WHAT_IF, *needed, "shift", "reliable", "reason", "method")
+    for dim in {"alternative", "quantity"} - {*result.dims}:
+        # Selecting one label took the dimension, and only some variables had it.
+        lost = [name for name in result.variables if name != dim and _is_over(str(name), dim)]
+        result = result.assign_coords({dim: [result[dim].item()]})
+        result = result.assign({name: result[name].expand_dims(dim) for name in lost})
+    mean, variance = result["posterior_mean"], result["posterior_sd"] ** 2
+    ends = result["posterior_lower"].isin([0, 1]) & result["posterior_upper"].isin([0, 1])
+    is_event = ends & (abs(variance - mean * (1 - mean)) <= 0.03 * variance)
+    unknown = "no alternative is reliable, and the result does not say if the nominal draws are"
+    lacking = {
+        "quantity_kind": xr.where(is_event, "probability", "continuous"),
+        "quantity_named": xr.zeros_like(mean, bool),
+        "decision_probability": mean * np.nan,
+        "posterior_reason": xr.where(result["reliable"].any("alternative"), "", unknown),
+        **{f"{name}_mcse": result[name] * np.nan for name in needed},
+    }
+    return result.assign({name: v for name, v in lacking.items() if name not in result})
+
+
+def _is_over(name: str, dim: str) -> bool:
+    if name.startswith(("posterior_", "quantity", "decision_")):
+        return dim == "quantity"
+    return dim == "alternative" or not name.startswith(_OF_AN_ALTERNATIVE)
+
+
+def interval_name(result: xr.Dataset) -> str:
+    return f"{100 * json.loads(result.attrs['settings'])['prob']:.4g}%"
+
+
+def moves(result: xr.Dataset) -> xr.DataArray:
+    """The largest shift of a centre or an end, in posterior sds or their stand-in."""
+    width = result["posterior_upper"] - result["posterior_lower"]
+    sd = result["posterior_sd"].fillna(width / 4)
+    shifts = [abs(result[name] - result[f"posterior_{name}"]) for name in _STATISTICS]
+    largest = xr.concat(shifts, "statistic").fillna(0).max("statistic")
+    return (shifts[0].where(result["quantity_kind"] == "probability", largest) / sd).fillna(0)
+
+
+def _ranks(result: xr.Dataset) -> pd.DataFrame:
+    """The quantities, most important first."""
+    table = pd.DataFrame(
+        {
+            "variable": result["quantity_variable"].values,
+            "named": result["quantity_named"].values.astype(bool),
+            "decision": result["decision_probability"].notnull().values,
+            "move": moves(result).where(result["reliable"], 0).max("alternative").values,
+        }
+    ).sort_values("move", ascending=False, kind="stable")
+    # Every variable shows one element before any shows two.
+    table["turn"] = table.groupby("variable").cumcount()
+    table["size"] = table.groupby("variable")["move"].transform("size")
+    stands = (table["size"] <= _FEW_ELEMENTS) | (table["turn"] == 0)
+    table["main"] = table["decision"] | (table["named"] & stands)
+    keys = ["decision", "main", "turn", "size"]
+    return table.sort_values(keys, ascending=[False, False, True, True], kind="stable")
+
+
+def main_quantities(result: xr.Dataset) -> Bools:
+    """Which quantities no table may leave out: the decisions, and those asked for by name."""
+    return np.asarray(_ranks(result)["main"].sort_index())
+
+
+def leading(result: xr.Dataset, count: int, most: int | None = None) -> xr.Dataset:
+    """The main quantities, up to `most`, and then those that move most, up to `count` in all."""
+    ranks = _ranks(result)
+    return result.isel(quantity=np.sort(ranks.index[: max(count, ranks["main"].sum())][:most]))
+
+
+def ratio_labels(result: xr.Dataset, ratios: Names) -> list[str]:
+    """The quantities that some names stand for."""
+    if not as_list(ratios):
+        return []
+    labels, variables = result["quantity"].values, result["quantity_variable"].values
+    names = match_names(ratios, list(dict.fromkeys([*variables, *labels])), argument="ratios")
+    chosen = np.isin(labels, names) | np.isin(variables, names)
+    if (events := chosen & (result["quantity_kind"].values == "probability")).any():
+        raise SensitivityError(
+            f"ratios: {labels[events][0]!r} is a probability. Name quantities on a log scale."
+        )
+    return list(labels[chosen])
+
+
+def comparisons(result: xr.Dataset, ratios: list[str] | None = None) -> list[Comparison]:
+    """One for each quantity. Those among `ratios` are exponentiated."""
+
+    def stacked(name: str) -> np.ndarray:
+        own = result[name].transpose("alternative", "quantity").values
+        return np.vstack([result[f"posterior_{name}"].values, own]).T
+
+    names = [NOMINAL, *map(str, result["alternative"].values)]
+    reasons = stacked("reason").astype(object)
+    columns = {
+        name: np.where(reasons == "", stacked(name), np.nan)
+        for statistic in _STATISTICS
+        for name in (statistic, f"{statistic}_mcse")
+    }
+    described = (result[n].values for n in ("quantity", "quantity_kind", "decision_probability"))
+    found = []
+    for at, (label, kind, required) in enumerate(zip(*described, strict=True)):
+        own = {name: column[at] for name, column in columns.items()}
+        statistic: Any = "mean"
+        if kind == "probability":
+            statistic = "probability"
+        # The median of a ratio is the exponential of the median, which is not true of the mean.
+        elif label in (ratios or ()) or np.isnan(own["mean"][reasons[at] == ""]).any():
+            statistic = "median"
+        blank = Comparison(str(label), statistic, label in (ratios or ()), required, [])
+        found.append(_filled(blank, names, own, reasons[at]))
+    return found
+
+
+def _filled(blank: Comparison, names: list[str], own: dict[str, Any], reasons: Any) -> Comparison:
+    shown = ("median" if blank.statistic == "median" else "mean", "lower", "upper")
+    values, errors = (np.array([own[name + end] for name in shown]) for end in ("", "_mcse"))
+    if blank.statistic == "probability":
+        values[1:] = errors[1:] = np.nan
+    if blank.is_ratio:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.exp(values)
+            errors = errors * values
+    rows = [
+        Row(name, value, mcse, lower, upper, outcome(value, mcse, blank.required), str(reason))
+        for name, value, lower, upper, mcse, reason in zip(
+            names, *values, errors[0], reasons, strict=True
+        )
+    ]
+    places = blank.places if blank.statistic == "probability" else _places(values, errors)
+    return replace(blank, rows=rows, places=places)
+
+
+def _places(values: np.ndarray, errors: np.ndarray) -> tuple[int, int]:
+    """Where the larger errors of the estimates start, and those of the intervals' ends."""
+    sizes = np.append(values[2] - values[1], np.abs(values[0]))
+    # Format 1 has no errors, so a hundredth of the interval stands in.
+    unknown = next(iter(sizes[np.isfinite(sizes) & (sizes > 0)]), 1) / 100
+    known = (part[np.isfinite(part) & (part > 0)] for part in (errors[0], errors[1:]))
+    estimate, ends = (last_place(np.quantile(e, 0.75) if e.size else unknown) for e in known)
+    # They read better alike, unless that costs more than one digit.
+    return (ends, ends) if ends == estimate + 1 else (estimate, max(ends, estimate))
+
+
+def with_decisions(result: xr.Dataset) -> xr.Dataset:
+    """With no interval for a probability, and with each decision's outcome in words."""
+    is_event = result["quantity_kind"] == "probability"
+    result = result.assign({name: result[name].where(~is_event) for name in _STATISTICS[1:]})
+    mean = result["mean"].where(result["reliable"])
+    if result["decision_probability"].notnull().any():
+        words = np.vectorize(lambda *figures: outcome(*figures).value, otypes=[object])
+        figures = mean, result["mean_mcse"], result["decision_probability"]
+        with np.errstate(invalid="ignore"):
+            result["decision"] = xr.apply_ufunc(words, *figures)
+    return result
