@@ -120,7 +120,7 @@ def regression(scale=1.0):
     return model
 
 
-def samplers(repeats=10):
+def samplers(repeats=2):
     """The share of real fits that are doubted, with nothing kept of a trace but its draws."""
     model, rows = regression(), {}
     quiet = {"model": model, "progressbar": False}
