@@ -148,7 +148,9 @@ class ModelEditor:
         bounded = any(bound is not None for bound in bounds)
         transform = pm.distributions.transforms.Interval(*bounds) if bounded else None
         flat = self._free(name, pm.Flat.dist(shape=shape), transform, start)
-        inside = Line(*map(np.ravel, edges)).backward(np.zeros(int(np.prod(shape))))
+        inside = Line(np.ravel(edges[0]), np.ravel(edges[1])).backward(
+            np.zeros(int(np.prod(shape)))
+        )
         self.edited.set_initval(flat, inside.reshape(shape))
         at = flat.type()
         self.copies[at] = flat

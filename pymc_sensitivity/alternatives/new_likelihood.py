@@ -43,6 +43,7 @@ class NewLikelihood(TermChange):
         super().__init__(nominal, name, earlier)
         model, variables = nominal.model, nominal.priors.variables
         old = subject_of(model, model[name], variables)
+        self._original = old.family
         dist, scratch = given, pm.Model(model=None)
         if not isinstance(given, Variable):
             own = named_parameters(old.dist) if is_random(old.dist) else {}
@@ -59,7 +60,8 @@ class NewLikelihood(TermChange):
                 f"Another likelihood for {name!r} is one unnamed distribution, as in {_EXAMPLE}."
             )
         if has_dims(dist):
-            dist = dist.transpose(*(d for d in model[name].type.dims if d in dist.type.dims))
+            if dist.type.dims != getattr(model[name].type, "dims", ())[-dist.type.ndim :]:
+                raise SensitivityError(f"The likelihood for {name!r} must have its dims, in order.")
             dist = distribution_of(dist, variables)
         parents = parents_of(dist, variables)
         if variables.isdisjoint(parents) and parents_of(model[name], variables):
@@ -95,6 +97,9 @@ class NewLikelihood(TermChange):
 
     def __str__(self) -> str:
         return f"{self.key} ~ {self.family}"
+
+    def originals(self) -> list[str]:
+        return [f"{self.key} ~ {self._original}"]
 
     def completed(self, fit: Fit) -> Fit:
         held, draws = {variable.name: own for variable, own in fit.stored.items()}, {}

@@ -68,7 +68,7 @@ class Constant:
 
         powers = (unwrap(p) for p in self.nominal.model.potentials if made_by(unwrap(p), ps.Mul))
         is_power = any(constant in map(unwrap, power.owner.inputs) for power in powers)
-        if value.min() < 0 or (not is_power and allows(-max(1, value.max()))):
+        if value.min() < 0 or (not is_power and allows(-max(1.0, float(value.max())))):
             return -np.inf, np.inf
         return 0.0, 1.0 if value.max() <= 1 and not allows(1.5) else np.inf
 
@@ -221,7 +221,7 @@ class ValueChange(DensityChange):
         return (*own, *(doubt for prior in self._priors for doubt in prior.doubts()))
 
     def unseen_share(self, fit: Fit) -> float:
-        if self.redefines or len(self._priors) < len(self.variables):
+        if self.redefines or (self.earlier and self.data):
             return np.nan
         return sum(prior.unseen_share(fit) for prior in self._priors)
 
@@ -285,7 +285,7 @@ class ValueChange(DensityChange):
                 log_density_of(dist, old.value, nominal.priors.variables, name, old.family)
             )
         before = [shared, *(nominal.term(name) for name in names if name in owners)]
-        return self._inputs, names, summed(after) - summed(before)
+        return self._inputs, names, pt.sub(summed(after), summed(before))
 
     def _refuse_contradictions(self, owners: set[str]) -> None:
         nominal = self.nominal
