@@ -20,6 +20,7 @@ from pymc_sensitivity.bounds.result import (
     Question,
     answer_pairs,
     between,
+    flag,
 )
 from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.decision import Decision
@@ -84,7 +85,7 @@ def contamination_bounds(
     >>> result["mean"].sel(prior="tau", quantity="g1").shape
     (2,)
     """
-    epsilon = between("epsilon", epsilon, 0, 1)
+    epsilon, unimodal = between("epsilon", epsilon, 0, 1), flag("unimodal", unimodal)
     pairs = Pairs.choose(
         idata,
         model,
@@ -98,7 +99,7 @@ def contamination_bounds(
         decisions=decisions,
     )
     question = _Contamination(pairs, Integrands.of(pairs), epsilon, unimodal)
-    settings = {"epsilon": epsilon, "unimodal": bool(unimodal)}
+    settings = {"epsilon": epsilon, "unimodal": unimodal}
     result = answer_pairs(Kind.CONTAMINATION, question, _LAYOUT, progressbar, **settings)
     return result.assign(epsilon=epsilon)
 

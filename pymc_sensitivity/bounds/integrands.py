@@ -9,8 +9,13 @@ from pymc_sensitivity.bounds.binned_posterior import ABSURD
 from pymc_sensitivity.bounds.pairs import Pairs
 from pymc_sensitivity.influence.estimators.expansion import with_constant
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.doubts import Doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.summaries import has_moments
 from pymc_sensitivity.stats.usable import quantity_doubts, varies
+
+_NO_MEAN = (
+    "the quantity's tails are too heavy for it to have a mean (ask about an event or a quantile)"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Integrands:
         binary = (np.array(quantities.kinds) == "probability") | (thresholds is not None)
         with np.errstate(all="ignore"):
             doubts = quantities.doubts if thresholds is None else quantity_doubts(values, n_chains)
+            no_mean = ~has_moments(values)[:, 0] & ~binary
+            doubts = (*doubts, Doubt.where(no_mean, Cause.NOT_COMPUTED, _NO_MEAN))
             unit = np.where(varies(values), values.std(axis=0), 1 / np.sqrt(len(values)))
             return cls(thresholds, values, binary, values.mean(axis=0), unit, doubts, from_draws)
 

@@ -17,7 +17,7 @@ from pymc_sensitivity.bounds.result import (
     log_bayes_factor,
 )
 from pymc_sensitivity.bounds.search import Solution
-from pymc_sensitivity.bounds.statements import span, subject, support_of_ends
+from pymc_sensitivity.bounds.statements import UNBOUNDED, span, subject, support_of_ends
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
@@ -40,14 +40,15 @@ def range_answer(
     integrands, extremes = question.integrands, solution.extremes
     mean, shift = _moved_means(integrands, at, extremes)
     evidence = by_side(log_bayes_factor(solution, extreme) for extreme in extremes)
-    is_open = [extreme.is_open or extreme.is_cut_short for extreme in extremes]
+    doubts = list(map(_doubt, extremes, solution.missed, solution.unbounded))
+    is_open = [bool(doubt.holds) for doubt in doubts]
     ends = span(integrands.mean[at], mean.value, is_open, integrands.unit[at])
     statement = (
         f"{opening}, {subject(question.pairs.quantities, at)}, {ends}. "
         f"{support_of_ends(evidence.value)}"
     )
     shared = {"mean": mean, "shift": shift, "log_bayes_factor": evidence, "is_lower_bound": is_open}
-    return Answer(shared | variables, statement, [[_doubt(extreme)] for extreme in extremes])
+    return Answer(shared | variables, statement, [[doubt] for doubt in doubts])
 
 
 def by_side(estimates: Iterable[Estimate]) -> Estimate:
@@ -71,7 +72,9 @@ def _moved_means(
     )
 
 
-def _doubt(extreme: Extreme) -> Doubt:
+def _doubt(extreme: Extreme, missed: bool, unbounded: bool) -> Doubt:
+    if unbounded:
+        return Doubt(Cause.UNREACHED, UNBOUNDED)
     if extreme.is_cut_short:
         return Doubt(Cause.UNREACHED, _CUT_SHORT)
-    return Doubt.where(extreme.is_open, Cause.UNREACHED, _OPEN)
+    return Doubt.where(extreme.is_open or missed, Cause.UNREACHED, _OPEN)

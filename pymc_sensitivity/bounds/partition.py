@@ -80,6 +80,10 @@ class Partition:
         """Each cell's prior median, near enough."""
         return self._unstretch(np.arange(len(self)) + 0.5)[0]
 
+    def within(self, parts: Floats) -> Floats:
+        """The scores below which lie (..., cell, point) parts of each cell's prior mass."""
+        return self._unstretch(np.arange(len(self))[:, None] + parts)[0]
+
     @property
     def _decay(self) -> Floats:
         """How far the prior's log-density falls across each cell."""

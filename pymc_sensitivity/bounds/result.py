@@ -61,6 +61,11 @@ class Question(ABC):
     pairs: Pairs
     integrands: Integrands
 
+    @property
+    def anywhere(self) -> bool:
+        """Whether the answer depends on values at which the prior has next to no mass."""
+        return True
+
     @abstractmethod
     def solve(self, binned: BinnedPosterior, at: int) -> Sequence[Extreme]:
         """The extreme priors. It may be asked again with better cells."""
@@ -76,18 +81,25 @@ def between(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise SensitivityError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def answer_pairs(
     kind: Kind, question: Question, layout: Layout, progressbar: bool, **settings: Any
 ) -> xr.Dataset:
     """The answers over (prior, quantity)."""
     pairs, quantities = question.pairs, question.pairs.quantities
+    progressbar = flag("progressbar", progressbar)
     texts: dict[str, list[str]] = {}
     for plan in pairs.plans:
         for name, own in plan.descriptions(pairs.fit).items():
             texts.setdefault(name, []).extend(own)
     answers = []
     with np.errstate(all="ignore"), progress(_TITLES[kind], pairs.n_priors, progressbar) as advance:
-        solved = solve_pairs(pairs, question.integrands, question.solve)
+        solved = solve_pairs(pairs, question.integrands, question.solve, question.anywhere)
         for solutions, prior in zip(solved, texts["prior"], strict=True):
             answers += [_answer(question, own, at, prior) for at, own in enumerate(solutions)]
             advance(1)

@@ -14,11 +14,23 @@ from pymc_sensitivity.bounds.conditional import (
     too_narrow,
 )
 from pymc_sensitivity.bounds.extremes import Extreme
+from pymc_sensitivity.bounds.far_cells import (
+    Sides,
+    along_ridge,
+    cells_for,
+    is_worth_following,
+    lasting_nodes,
+    missed_sides,
+    ridge_sums,
+    runs_away,
+)
 from pymc_sensitivity.bounds.half_samples import resolution_error, sampling_error
 from pymc_sensitivity.bounds.integrands import Integrands
 from pymc_sensitivity.bounds.pairs import Pairs, PriorDraws
 from pymc_sensitivity.bounds.partition import Partition
 from pymc_sensitivity.influence.density import MISMATCH
+from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
+from pymc_sensitivity.model.far_peaks import may_absorb
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 
@@ -50,17 +62,29 @@ class Solution:
     extremes: Sequence[Extreme] = ()
     #: False for a declared density, whose changes move the prior's normalising constant.
     normalised: bool = True
+    #: Whether the likelihood lasts, or may, beyond where the cells follow it.
+    missed: Sides = (False, False)
+    #: Whether a contaminant far enough out lowers the mean without limit, or raises it.
+    unbounded: Sides = (False, False)
 
     @property
     def leaves_tail_open(self) -> bool:
         return any(extreme.is_open and not extreme.is_cut_short for extreme in self.extremes)
 
 
-def solve_pairs(pairs: Pairs, integrands: Integrands, solve: Solve) -> Iterator[list[Solution]]:
-    """For each prior in turn, a solution for each quantity."""
+def solve_pairs(
+    pairs: Pairs, integrands: Integrands, solve: Solve, anywhere: bool
+) -> Iterator[list[Solution]]:
+    """For each prior in turn, a solution for each quantity.
+
+    `anywhere` if a change is no larger for going where the prior has next to no mass.
+    """
     budget = ALL_LINES
     for prior in pairs.priors():
-        found = _PriorSearch(pairs, integrands, prior, solve).run(budget)
+        search = _PriorSearch(pairs, integrands, prior, solve)
+        found = search.run(budget)
+        unreached = any(np.isinf(e.figure[0]) for s in found.solutions.values() for e in s.extremes)
+        found.solutions.update(search.further(found.solutions, anywhere or unreached))
         budget -= found.cost
         shared = (*pairs.fit.doubts, *prior.doubts, *found.doubts)
         solutions = (found.solutions[at] for at in sorted(found.solutions))
@@ -107,6 +131,49 @@ class _PriorSearch:
         solutions |= by_lines.solutions
         solutions |= {at: self._solution(drawn[at], at) for at in everything if at not in solutions}
         return replace(by_lines, solutions=solutions)
+
+    def further(self, solutions: dict[int, Solution], anywhere: bool) -> dict[int, Solution]:
+        """Solutions in place of those that miss a far peak or a plateau of the likelihood."""
+        pairs, prior = self.pairs, self.prior
+        cells = {at: own.binned for at, own in solutions.items() if own.binned is not None}
+        if not (cells and is_worth_following(pairs, prior, anywhere)):
+            return {}
+        series = pairs.method == "series"
+        far = None if series else far_likelihood(pairs.fit, prior.block, prior.element)
+        if far is None:
+            absorbs = may_absorb(prior.scores.mean(), prior.scores.var())
+            return {at: replace(solutions[at], missed=(True, True)) for at in cells if absorbs}
+        nodes, values = (
+            lasting_nodes(far, prior, anywhere),
+            along_ridge(pairs, self.integrands, far),
+        )
+
+        def judged(solution: Solution, at: int) -> Solution:
+            if solution.binned is None:
+                return solution
+            missed = missed_sides(solution.binned, far, nodes, values[:, at])
+            unbounded = runs_away(far, values[:, at]) if anywhere else solution.unbounded
+            return replace(solution, missed=missed, unbounded=unbounded)
+
+        found = {at: judged(solutions[at], at) for at in cells}
+        wanted = [at for at in cells if any(found[at].missed) and pairs.quantities.recomputable[at]]
+        for at, binned in self._by_ridge(far, wanted).items():
+            if binned.trusted_share >= cells[at].trusted_share - _LOST_COVER:
+                again = judged(self._solution(binned, at), at)
+                found[at] = found[at] if any(again.missed) else again
+        return found
+
+    def _by_ridge(self, far: FarLikelihood, wanted: list[int]) -> dict[int, BinnedPosterior]:
+        """From draws around the likelihood's ridge, if they agree with the posterior's own."""
+        pairs, prior = self.pairs, self.prior
+        if not (wanted and far.can_sample):
+            return {}
+        partition = cells_for(Partition.around(prior.scores, prior.marginal, _LINE_CELLS), far)
+        sums = ridge_sums(pairs, self.integrands, far, partition)
+        rows = pairs.setting.batches.thinned(pairs.fit.n_rows)
+        if strays(sums[..., 0], partition, prior.scores, rows):
+            return {}
+        return {at: self._binned(partition, sums, at, at, "conditional") for at in wanted}
 
     def _binned_draws(self) -> list[BinnedPosterior]:
         prior = self.prior
@@ -167,7 +234,7 @@ class _PriorSearch:
 
     def _solution(self, binned: BinnedPosterior, at: int) -> Solution:
         doubts = tuple(doubt.at(at) for doubt in self.integrands.doubts)
-        if is_doubted(caused_by(doubts, Cause.NOT_FINITE)):
+        if is_doubted(caused_by(doubts, Cause.NOT_FINITE, Cause.NOT_COMPUTED)):
             return Solution(doubts)
         if not binned.trusted.any():
             return self._not_computed(at, "there are too few effective draws")

@@ -8,6 +8,11 @@ from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.numbers import to_precision
 from pymc_sensitivity.stats.thresholds import STRONG_BAYES_FACTOR
 
+UNBOUNDED = (
+    "the likelihood levels off while the quantity keeps moving, so a contaminant far enough out "
+    "moves its mean without limit"
+)
+
 
 def subject(quantities: Quantities, at: int) -> str:
     kind = "probability" if quantities.kinds[at] == "probability" else "mean"
@@ -20,6 +25,11 @@ def span(now: float, ends: Sequence[float], is_open: Sequence[bool], sd: float) 
     lower = f"at most {lower}" if is_open[0] else lower
     upper = f"at least {upper}" if is_open[1] else upper
     return f"now {to_precision(now, sd)}, ranges from {lower} to {upper}"
+
+
+def yardstick(shift: float) -> str:
+    """How large a distance is. It says nothing of what moving a normal prior would do."""
+    return f"for scale, two normal curves {shift:.2g} sd apart are that far from each other"
 
 
 def support(log_bayes_factor: float) -> str:

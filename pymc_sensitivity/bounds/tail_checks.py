@@ -28,7 +28,7 @@ from pymc_sensitivity.stats.thresholds import (
 _STRETCH_SDS, _STRETCH_SHARE = 0.5, 0.15
 #: The support as good as ends within this share of the posterior's interquartile range of a bound,
 #: and past this normal score.
-_NEAR_BOUND, _LAST_SCORE = 0.04, 30.0
+NEAR_BOUND, _LAST_SCORE = 0.04, 30.0
 #: The data run out where the density ratio falls to this share over the last stretch.
 _FADED = 0.5
 
@@ -67,7 +67,7 @@ def _trusted_edges(binned: BinnedPosterior) -> Iterator[_TrustedEdge]:
         others = cells[cells != outer] if len(cells) > 1 else cells
         inner = others[np.abs(np.abs(scores[others] - scores[outer]) - stretch).argmin()]
         left = abs(float(np.ravel(bound)[0]) - partition.z_edges[outer + side])
-        at_bound = left < _NEAR_BOUND * np.ptp(z[quartiles]) and not partition.marginal.discrete
+        at_bound = left < NEAR_BOUND * np.ptp(z[quartiles]) and not partition.marginal.discrete
         yield _TrustedEdge(
             int(outer), int(inner), bool(at_bound or abs(scores[outer]) > _LAST_SCORE)
         )

@@ -28,7 +28,7 @@ from pymc_sensitivity.bounds.result import (
     log_bayes_factor,
 )
 from pymc_sensitivity.bounds.search import Solution
-from pymc_sensitivity.bounds.statements import subject, support
+from pymc_sensitivity.bounds.statements import UNBOUNDED, subject, support, yardstick
 from pymc_sensitivity.bounds.tail_checks import level_is_out_of_reach
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
@@ -45,6 +45,11 @@ from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
 
 Change = Literal["chi-square", "contamination", "unimodal"]
 
+_CHANGES = {
+    "chi-square": "change to the prior of {}",
+    "contamination": "contamination of the prior of {}",
+    "unimodal": "contamination of the prior of {}, unimodal about its mode,",
+}
 _UNCHECKED = "one may lie in a tail that could not be followed, or within Monte Carlo error"
 _BARELY = "the threshold is barely within reach, so Monte Carlo error could decide whether it is"
 _ON_THRESHOLD = "the nominal value is itself within Monte Carlo error of the threshold"
@@ -68,7 +73,7 @@ _MIXTURE: Layout = {
 
 def tipping_point(
     idata: Any,
-    threshold: float | Mapping[str, float],
+    threshold: float | Mapping[str, float] | None = None,
     *,
     statistic: Statistic = "mean",
     change: Change = "chi-square",
@@ -88,9 +93,10 @@ def tipping_point(
     Parameters
     ----------
     idata : InferenceData or DataTree
-    threshold : float or dict
+    threshold : float or dict, optional
         One for all quantities, or one for each variable or label. Without `var_names`, a dict
-        also chooses the quantities.
+        also chooses the quantities. A decision needs none: its own probability is its threshold,
+        unless the dict names it.
     statistic : str or float, default "mean"
         What must cross: "mean" (the probability, for an event), "median", "lower" or "upper" (the
         ends of the 95% interval), or the quantile at any probability.
@@ -121,6 +127,10 @@ def tipping_point(
     if change not in get_args(Change):
         raise SensitivityError(f"change must be one of {get_args(Change)}, not {change!r}.")
     probability = _probability(statistic)
+    if threshold is None and not decisions:
+        raise SensitivityError("Give the threshold that a quantity must cross, or some decisions.")
+    if decisions and probability is not None:
+        raise SensitivityError('A decision tips by its probability, so leave statistic as "mean".')
     only = None
     if isinstance(threshold, Mapping) and var_names is None:
         own = [
@@ -129,7 +139,7 @@ def tipping_point(
             if isinstance(given, Mapping)
             for name in given
         ]
-        only = list(threshold)
+        only = [*threshold, *(decisions if isinstance(decisions, Mapping) else ())]
         variables = dict.fromkeys(str(name).partition("[")[0] for name in only)
         var_names = [name for name in variables if name not in own] or None
     pairs = Pairs.choose(
@@ -178,14 +188,17 @@ def _probability(statistic: Statistic) -> float | None:
     return None if read == "mean" else float(read)
 
 
-def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float]) -> Floats:
+def _thresholds(quantities: Quantities, threshold: float | Mapping[str, float] | None) -> Floats:
     given = []
     if isinstance(threshold, Mapping):
         quantities.named(list(threshold))
-    for element, kind in zip(quantities.elements, quantities.kinds, strict=True):
-        own: Any = threshold
+    described = zip(quantities.elements, quantities.kinds, quantities.required, strict=True)
+    for element, kind, required in described:
+        own: Any = None if np.isnan(required) else required
         if isinstance(threshold, Mapping):
-            own = threshold.get(element.label, threshold.get(element.variable))
+            own = threshold.get(element.label, threshold.get(element.variable, own))
+        elif own is None:
+            own = threshold
         limits = (0, 1) if kind == "probability" else (-np.inf, np.inf)
         given.append(between(f"The threshold of {element.label!r}", own, *limits))
     return np.array(given)
@@ -200,6 +213,10 @@ class _Tipping(Question):
     nominal: Floats
     thresholds: Floats
     levels: Floats
+
+    @property
+    def anywhere(self) -> bool:
+        return self.change != "chi-square"
 
     def _upwards(self, binned: BinnedPosterior, at: int) -> tuple[BinnedPosterior, float, int]:
         """The binned and the level, mirrored so that the level is above."""
@@ -218,8 +235,10 @@ class _Tipping(Question):
         shared = {"conditional_mean": np.where(binned.trusted, curve, np.nan)}
         binned, level, sign = self._upwards(binned, at)
         [extreme], crossing = solution.extremes, self._crossing(at, sign)
+        missed, unbounded = solution.missed[int(sign > 0)], solution.unbounded[int(sign > 0)]
         if not np.isfinite(extreme.figure[0]):
-            answer = self._not_found(binned, level, prior, crossing)
+            followed = not (unbounded or missed)
+            answer = self._not_found(binned, level, followed, prior, crossing)
             return replace(answer, variables=answer.variables | shared)
 
         sizes, size = self._size(binned, extreme)
@@ -228,12 +247,16 @@ class _Tipping(Question):
         doubts = [
             Doubt.where(close, Cause.RESOLUTION, _ON_THRESHOLD),
             Doubt.where(not np.isfinite(extreme.figure).all(), Cause.RESOLUTION, _BARELY),
-            Doubt.where(extreme.is_open, Cause.UNREACHED, _OPEN),
+            Doubt.where(extreme.is_open or missed, Cause.UNREACHED, _OPEN),
+            Doubt.where(unbounded and self.anywhere, Cause.UNREACHED, UNBOUNDED),
         ]
         statement = (
-            f"The smallest change to the prior of {prior} that takes {crossing} {size} "
+            f"The smallest {_CHANGES[self.change].format(prior)} that takes {crossing} {size} "
             f"({support(evidence.value)})."
         )
+        if self.change == "chi-square":
+            shift = sizes["equivalent_shift"].value
+            statement += f" It may have any shape; {yardstick(shift)}."
         variables = {"outcome": "tips", "log_bayes_factor": evidence, **sizes, **shared}
         return Answer(variables, statement, [doubts])
 
@@ -260,8 +283,7 @@ class _Tipping(Question):
                 "equivalent_shift": Estimate(value, mcse),
                 **changed_prior(binned, extreme.mass),
             }
-            familiar = f"like moving a normal prior by {value:.2g} sd"
-            return variables, f"has a distance of {distance:.3g}{plus_minus(error)}, {familiar}"
+            return variables, f"has a distance of {distance:.3g}{plus_minus(error)}"
         contaminants = Contaminants.of(binned, self.change == "unimodal")
         epsilon, place, mode = min(value, 1), contaminants.place(extreme), contaminants.mode
         where = f"at {place.value:.3g}"
@@ -271,17 +293,19 @@ class _Tipping(Question):
         return variables, f"puts {100 * epsilon:.3g}{plus_minus(100 * mcse)}% of it {where}"
 
     def _not_found(
-        self, binned: BinnedPosterior, level: float, prior: str, crossing: str
+        self, binned: BinnedPosterior, level: float, followed: bool, prior: str, crossing: str
     ) -> Answer:
         contaminants = Contaminants.of(binned, self.change == "unimodal")
         none, everywhere = level_is_out_of_reach(binned, contaminants.means, level)
-        kind = "unimodal contamination of the prior" if self.change == "unimodal" else "prior"
-        if not none:
+        kind = (
+            _CHANGES["unimodal"].format(prior) if self.change == "unimodal" else f"prior of {prior}"
+        )
+        if not (none and followed):
             low, high = binned.partition.z[binned.trusted][[0, -1]]
             where = f"between {low:.3g} and {high:.3g}, where it could be followed,"
-            statement = f"No {kind} of {prior} {where} was found to take {crossing}."
+            statement = f"No {kind} {where} was found to take {crossing}."
             return Answer({}, statement, [[Doubt(Cause.UNREACHED, _UNCHECKED)]])
         sizes = dict.fromkeys(("distance", "equivalent_shift", "epsilon"), Estimate(np.inf, np.nan))
         allowed = "" if everywhere else ", short of one that the data rule out"
-        statement = f"No {kind} of {prior} takes {crossing}{allowed}."
+        statement = f"No {kind} takes {crossing}{allowed}."
         return Answer({"outcome": "none", **sizes}, statement, [[]])

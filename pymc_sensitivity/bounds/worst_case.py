@@ -28,6 +28,7 @@ from pymc_sensitivity.bounds.result import (
     changed_prior,
 )
 from pymc_sensitivity.bounds.search import Solution
+from pymc_sensitivity.bounds.statements import yardstick
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.results.builder import Kind
@@ -112,6 +113,10 @@ def worst_case(
 class _WorstCase(Question):
     distance: float
 
+    @property
+    def anywhere(self) -> bool:
+        return False
+
     def solve(self, binned: BinnedPosterior, at: int) -> list[Extreme]:
         return [largest_within(binned.mirrored(sign), self.distance) for sign in SIDES.values()]
 
@@ -119,8 +124,6 @@ class _WorstCase(Question):
         norm, scale = derivative_norm(binned), self.distance * self.integrands.unit[at]
         linear = Estimate(np.array([*SIDES.values()]) * scale * norm.value, scale * norm.mcse)
         priors = changed_prior(binned, np.array([extreme.mass for extreme in solution.extremes]))
-        opening = (
-            f"Over priors of {prior} within a distance of {self.distance:.3g} (like moving a "
-            f"normal prior by {equivalent_shift(self.distance):.2g} sd)"
-        )
+        scale_of = yardstick(float(equivalent_shift(self.distance)))
+        opening = f"Over priors of {prior} within a distance of {self.distance:.3g} ({scale_of})"
         return range_answer(self, solution, at, opening, {"linear_shift": linear, **priors})

@@ -14,6 +14,7 @@ from pymc_sensitivity.influence.assemble import assemble
 from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
+from pymc_sensitivity.influence.far_norms import mend_far_norms
 from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
@@ -177,6 +178,7 @@ def estimate(
             fill_series_rows(setting, plan, own, run)
             if may_evaluate:
                 conditioner.improve(plan, own)
+            mend_far_norms(setting, plan, own, may_evaluate)
     return assemble(setting, plans, rows, **attrs)
 
 

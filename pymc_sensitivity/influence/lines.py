@@ -37,11 +37,12 @@ def element_line(
     if correlation[lead] <= threshold:
         return None
     direction = np.where(correlation > threshold, slopes, 0)
+    axes, along = np.flatnonzero(direction), posterior.along(direction)
 
     def visit(rows: Ints, distance: Floats) -> Visit:
-        points = draws[rows] + distance * direction
-        moved, terms = posterior.visit(points, rows)
-        log_density = terms.sum(axis=1) + posterior.log_prior_of_scores(points)
+        points = draws[rows]
+        points[:, axes] += distance * direction[axes]
+        moved, log_density = along(points, rows)
         at_points = (
             marginal.score(block.elements.draws(moved, chosen))
             if slot is None

@@ -4,11 +4,13 @@ A learned noise scale can absorb a conflict between a prior and the data. The dr
 those of weak data, and a valley parts them from the likelihood's peak.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor.gradient import NullTypeGradError
 
 from pymc_sensitivity.model.fit import Fit
@@ -22,9 +24,12 @@ from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.ridge import Landscape
 
-#: Normal scores with a larger posterior variance may hide a conflict. An absorbed one makes the
-#: log-likelihood convex, and so the variance at least 1; this is five errors less, at 800 draws.
-WEAK_VARIANCE = 0.75
+if TYPE_CHECKING:
+    from pymc_sensitivity.model.far_likelihood import FarLikelihood
+
+#: An absorbed conflict makes the log-likelihood convex, and so leaves normal scores a variance of
+#: at least 1. These are two errors less at 800 effective draws, and five.
+CONVEX_VARIANCE, WEAK_VARIANCE = 0.9, 0.75
 #: A peak is beyond the draws at this many posterior sds from their centre. Convention.
 FAR_SDS = 2.5
 #: A likelihood that climbs g at c prior sds leaves a mean score of about g / (c log(c / width)).
@@ -37,13 +42,18 @@ _POWERS = np.array([1, 1 / 4, 1 / 16, 1e-2, 1e-4, 1e-8])
 _SCREENED_DRAWS, _MOST_JOINT = 2000, 64
 
 
-def may_rise(mean: Floats, variance: Floats) -> Bools:
+def may_rise(mean: ArrayLike, variance: ArrayLike) -> Bools:
     """From the moments of normal scores: whether the likelihood may peak beyond the draws.
 
     A posterior N(m, v) has its likelihood's peak at m / (1 - v).
     """
-    far = np.abs(mean) * np.sqrt(variance) > FAR_SDS * (1 - variance)
-    return np.asarray(far | (variance > WEAK_VARIANCE))
+    far = np.abs(mean) * np.sqrt(variance) > FAR_SDS * np.subtract(1, variance)
+    return np.asarray(far | np.greater(variance, WEAK_VARIANCE))
+
+
+def may_absorb(mean: ArrayLike, variance: ArrayLike) -> Bools:
+    """The narrower sign of a conflict that is absorbed: a pull, and a convex log-likelihood."""
+    return np.asarray(np.greater(variance, CONVEX_VARIANCE) & (np.abs(mean) > LEAST_PULL))
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,8 @@ class FarPeaks:
         self.fit, self._priors = fit, Priors(fit.model)
         self._moments: dict[str, tuple[Floats, Floats]] = {}
         self._peaks: dict[tuple[str, ...], FarPeak | None] = {}
+        #: What `far_likelihood` has found.
+        self.followed: dict[Hashable, FarLikelihood | None] = {}
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -25,6 +25,8 @@ from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
 
 #: From points and their rows to a function's value and its (point, coordinate) gradient.
 WithGradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
+# With this many variables that a line leaves alone, it pays to compile the rest by themselves.
+_MANY_VARIABLES = 8
 
 
 def density_size(fit: Fit) -> tuple[int, int]:
@@ -142,8 +144,12 @@ class Posterior:
         return [*terms, *self._jacobians]
 
     @cached_property
+    def _graph(self) -> tuple[list[Variable], list[Variable]]:
+        return self._detached([*self._values.values(), *self._terms])
+
+    @cached_property
     def _evaluate(self) -> Any:
-        return compile_over_draws(*self._detached([*self._values.values(), *self._terms]))
+        return compile_over_draws(*self._graph)
 
     @cached_property
     def _constrain(self) -> Any:
@@ -190,6 +196,37 @@ class Posterior:
         outputs, n = self._evaluate(*self._arguments(self._inputs, points, rows)), len(self._inputs)
         terms = [np.empty((len(points), 0)), *(t.reshape(len(points), -1) for t in outputs[n:])]
         return self._moved(outputs[:n], rows), np.hstack(terms)
+
+    def along(self, direction: Floats) -> Callable[[Floats, Ints], tuple[Fit, Floats]]:
+        """`visit` for points on lines through their rows, with the whole log-density summed.
+
+        It leaves out the terms that are the same all along a line, if there are many.
+        """
+        moving = [entry for entry in self._inputs if direction[entry.slot].any()]
+        if len(self._inputs) - len(moving) < _MANY_VARIABLES:
+
+            def whole(points: Floats, rows: Ints) -> tuple[Fit, Floats]:
+                moved, terms = self.visit(points, rows)
+                return moved, terms.sum(axis=1) + self.log_prior_of_scores(points)
+
+            return whole
+        (inputs, outputs), n = self._graph, len(self._inputs)
+        entries = dict(zip(inputs, self._inputs, strict=True))
+        sources = {v for v, entry in entries.items() if direction[entry.slot].any()}
+        changed = [at for at, output in enumerate(outputs) if sources & set(ancestors([output]))]
+        names = [self._inputs[at].name for at in changed if at < n and _moves(self._inputs[at])]
+        kept = [outputs[at] for at in changed if at < n and _moves(self._inputs[at])]
+        kept.append(summed(outputs[at] for at in changed if at >= n))
+        used = [v for v in ancestors(kept) if v in entries]
+        function = compile_over_draws(used, kept)
+
+        def part(points: Floats, rows: Ints) -> tuple[Fit, Floats]:
+            *values, total = function(*self._arguments([entries[v] for v in used], points, rows))
+            scores = (points[:, entry.slot] for entry in moving if entry.marginal is not None)
+            total = total + sum(normal_logpdf(own).sum(axis=1) for own in scores)
+            return self.fit.with_values(dict(zip(names, values, strict=True)), rows), total
+
+        return part
 
     def log_prior_of_scores(self, points: Floats) -> Floats:
         """What `visit` leaves out."""

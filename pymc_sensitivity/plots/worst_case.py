@@ -69,5 +69,5 @@ def plot_worst_case(
         pair.right.label(title=range_title(pair), y="posterior")
     distance, familiar = result["distance"].item(), result["equivalent_shift"].item()
     return canvas.finish(
-        f"Distance {distance:.3g}, like moving a normal prior by {familiar:.2g} sd.{omitted}"
+        f"Distance {distance:.3g}, as between two normal curves {familiar:.2g} sd apart.{omitted}"
     )

@@ -36,6 +36,9 @@ class Landscape:
             usable = np.isfinite(height + (slopes**2).sum(axis=1))
         return np.where(usable, height, -np.inf), np.where(usable[:, None], slopes, 0)
 
+    def heights(self, points: Floats) -> Floats:
+        return np.concatenate([self._at(points[run])[0] for run in chunks(*points.shape)])
+
     def _within(self, vectors: Floats) -> Floats:
         if self.across is None:
             return vectors

@@ -6,10 +6,14 @@ import pytest
 from pytensor.compile.mode import Mode
 
 from pymc_sensitivity.model.evaluate import compile_over_draws
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.graph import as_plain, detach
 from pymc_sensitivity.model.log_density import log_jacobians, log_terms
+from pymc_sensitivity.model.posterior import Posterior
+from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from tests.model.density_models import BUILDERS
+from tests.traces import trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -57,3 +61,23 @@ def test_density_is_pymcs_and_its_gradient_is_its_slope(build):
         density(*(x + s * d for x, d in zip(draws, steps, strict=True)))[0] for s in (1, -1)
     )
     np.testing.assert_allclose(predicted, (up - down) / 2, rtol=1e-4, atol=1e-12)
+
+
+def test_a_line_may_leave_out_the_terms_that_it_does_not_change():
+    with pm.Model() as model:
+        parent = pm.HalfNormal("parent")
+        for i in range(10):
+            pm.Normal(f"y{i}", pm.Normal(f"x{i}", 0, parent if i == 0 else 2), 1, observed=i)
+    rng = np.random.default_rng(0)
+    draws = {rv.name: rng.gamma(2, size=80) for rv in model.free_RVs}
+    fit = bind(trace_of(model, **draws), model)
+    posterior, rows = Posterior(fit, prior_blocks(model)), np.arange(5)
+    direction = np.eye(11)[0] + np.eye(11)[3]
+    gaps = []
+    for distance in (0, 0.7):
+        points = posterior.draws[rows] + distance * direction
+        moved, part = posterior.along(direction)(points, rows)
+        whole, terms = posterior.visit(points, rows)
+        gaps.append(terms.sum(axis=1) + posterior.log_prior_of_scores(points) - part)
+        assert all(np.allclose(moved.values(name), whole.values(name)) for name in draws)
+    assert np.allclose(*gaps)
