@@ -20,7 +20,9 @@ NOTHING_MOVED = 1e-12
 GRADIENT_TOLERANCE = 0.02
 #: A narrower change overrules a wider one when they differ by this many errors.
 CONTRADICTION = 3
-_HALVINGS = 6
+#: A change that fewer draws cross has too skewed an error to overrule a wider one.
+FEWEST_CROSSING = 50
+_FEWEST_CHANGES, _MOST_CHANGES = 4, 7
 # How far the search for the widest change goes, in doublings and in halvings of the first guess.
 _MOST_DOUBLINGS, _MOST_HALVINGS = 12, 30
 
@@ -62,6 +64,12 @@ class FiniteChange:
         up, down = self.kept
         return (up - down) / self.size
 
+    @property
+    def carriers(self) -> float:
+        """The effective number of draws that the change affects; 0 if it affects none."""
+        sizes = np.abs(self.score)
+        return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0.0
+
     def follows(self, slope: Floats) -> bool:
         """Whether a gradient predicts this change in every draw."""
         if self.up is None or self.down is None:
@@ -96,8 +104,13 @@ def narrowing_changes(log_ratio: Callable[[float], Floats], size: float) -> list
         widest = wider
     # Where no size moves any mass, the posterior gives no scale to go by.
     widest = widest if widest.moved > NOTHING_MOVED else first
-    sizes = widest.size / 2.0 ** np.arange(1, _HALVINGS + 1)
-    return [widest, *(FiniteChange.of(log_ratio, own) for own in sizes)]
+    changes = [widest]
+    while len(changes) < _MOST_CHANGES:
+        narrower = FiniteChange.of(log_ratio, changes[-1].size / 2)
+        if len(changes) >= _FEWEST_CHANGES and 0 < narrower.carriers < FEWEST_CROSSING:
+            break
+        changes.append(narrower)
+    return changes
 
 
 def limit(slopes: list[Floats]) -> Floats:
