@@ -64,7 +64,7 @@ class Matplotlib:
         low, high = getattr(target, f"get_{axis}lim")()
         if high < 1000 * low:
             ticks.set_major_locator(LogLocator(subs=(1, 3) if high > 30 * low else (1, 2, 5)))
-        if high < 5 * low:
+        if high < 7 * low:
             ticks.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
         ticks.set_minor_formatter(NullFormatter())
 

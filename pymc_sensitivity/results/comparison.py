@@ -67,8 +67,8 @@ class Comparison:
     #: The probability that a decision needs; NaN for any other quantity.
     required: float
     rows: list[Row]
-    #: The power of ten of the last digit that the errors support: of estimates, and of ends.
-    places: tuple[int, int] = (-3, -3)
+    #: The power of ten of the last digit that the errors support: of estimates, and of each end.
+    places: tuple[int, ...] = (-3, -3, -3)
 
     def title(self, label: str | None = None) -> str:
         label = self.quantity if label is None else label
@@ -81,7 +81,7 @@ class Comparison:
         return to_place(row.estimate, self.places[0])
 
     def ends(self, row: Row) -> list[str]:
-        return [to_place(end, self.places[1]) for end in (row.lower, row.upper)]
+        return list(map(to_place, (row.lower, row.upper), self.places[1:]))
 
     def interval(self, row: Row) -> str:
         return "" if np.isnan(row.lower) else f"({', '.join(self.ends(row))})"
@@ -227,15 +227,15 @@ def _filled(blank: Comparison, names: list[str], own: dict[str, Any], reasons: A
     return replace(blank, rows=rows, places=places)
 
 
-def _places(values: np.ndarray, errors: np.ndarray) -> tuple[int, int]:
-    """Where the larger errors of the estimates start, and those of the intervals' ends."""
+def _places(values: np.ndarray, errors: np.ndarray) -> tuple[int, ...]:
+    """Where the larger errors of the estimates start, and those of each end."""
     sizes = np.append(values[2] - values[1], np.abs(values[0]))
     # Format 1 has no errors, so a hundredth of the interval stands in.
     unknown = next(iter(sizes[np.isfinite(sizes) & (sizes > 0)]), 1) / 100
-    known = (part[np.isfinite(part) & (part > 0)] for part in (errors[0], errors[1:]))
-    estimate, ends = (last_place(np.quantile(e, 0.75) if e.size else unknown) for e in known)
+    known = (part[np.isfinite(part) & (part > 0)] for part in errors)
+    own = [last_place(np.quantile(part, 0.75) if part.size else unknown) for part in known]
     # They read better alike, unless that costs more than one digit.
-    return (ends, ends) if ends == estimate + 1 else (estimate, max(ends, estimate))
+    return tuple(max(own) if max(own) - place == 1 else place for place in own)
 
 
 def with_decisions(result: xr.Dataset) -> xr.Dataset:

@@ -161,6 +161,7 @@ def test_latex_is_escaped(awkward):
 
 
 def test_markdown_keeps_its_cells_and_its_zeros(awkward):
+    pytest.importorskip("tabulate")
     lines = awkward.assign(Estimate="0.500").to_markdown().splitlines()
     rows = [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines[3:]]
     assert [re.sub(r"\\(.)", r"\1", row[1]) for row in rows] == NAMES
