@@ -75,7 +75,7 @@ def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     given = as_pymc(given, fit.model, name)
     is_function = callable(given) and not isinstance(given, type)
     dist = _of_parents(given, variable, priors) if is_function else given
-    dist = read_distribution(priors, variable, key, dist)
+    dist = read_distribution(priors, variable, key, fit.own(dist))
     parents = parents_of(dist, priors.variables)
     if variable in lineage(parents, priors.variables):
         raise SensitivityError(f"The alternative for {key!r} depends on {name!r} itself.")
