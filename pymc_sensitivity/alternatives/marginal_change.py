@@ -119,7 +119,7 @@ class MarginalChange(Change):
         # The new density may have a parameter for each element, so it is taken of them all.
         places = np.zeros(self.new.size, int)
         places[self.positions] = np.arange(len(self.positions))
-        every = self.expression[places.reshape(self.new.shape)]
+        every = self.expression[places].reshape(self.new.shape)
         new = log_density(self.new, every).ravel()[self.positions].sum() - np.log(self.kept).sum()
         if self.exact is not None:
             return new - self.exact.log_density.sum()
