@@ -50,7 +50,7 @@ class MarginalChange(Change):
             raise SensitivityError(
                 f"The trace has no draws of {lacking[0]!r}, which {key!r} needs."
             )
-        dist = read_distribution(priors, variable, key, given)
+        dist = read_distribution(priors, variable, key, fit.own(given))
         if parents_of(dist, priors.variables) or support_axes(dist):
             raise SensitivityError(f"The prior for {key!r} must be univariate, with fixed numbers.")
         if is_discrete(dist) or is_discrete(variable):
