@@ -1,6 +1,7 @@
 """From estimated rows to the `sensitivity` group."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,30 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.results.builder import Kind, build_result
-from pymc_sensitivity.results.schema import COORDINATES, STATISTICS, VARIABLES
+from pymc_sensitivity.results.schema import (
+    COORDINATES,
+    PROBABILITY_VARIABLES,
+    STATISTICS,
+    VARIABLES,
+)
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.reweight import PROBABILITY, PROBIT
 from pymc_sensitivity.stats.usable import moment_doubts
 
 ON_ATOM = "the statistic does not move smoothly: it sits on an atom of the posterior"
 IN_TAIL = "the norm is dominated by a tail that the draws do not reach"
 UNRESOLVED = "the basis has not converged: the posterior or the quantity is too jagged"
 OVERFLOW = "the posterior lies too far into the prior's tail for the norm to be computed"
+
+#: Where the figures of `EditShifts` are stored.
+_FIGURES: dict[str, slice | int] = {
+    "edit_shift": slice(len(STATISTICS)),
+    "edit_probability": PROBABILITY,
+    "edit_probit_shift": PROBIT,
+}
 
 
 def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any) -> xr.Dataset:
@@ -52,6 +66,9 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
     gross_error = np.abs(np.take_along_axis(influence, peak, axis=2))[..., 0]
     of_draws, of_norms = _draws_doubts(setting, rows), _norm_doubts(setting, rows, gross_error)
     norm_mcse = np.hypot(estimates.norm_mcse[:, 1:] * units, norm * functionals.units_error)
+    of_edits = _sparing_events(setting, of_draws)
+    layout = VARIABLES | (PROBABILITY_VARIABLES if targets.events.size else {})
+    shifts, errors = (_repeated(own, repeats) for own in (rows.edits.shift, rows.edits.mcse))
     values = {
         "norm": Estimate(norm, norm_mcse, (*of_draws, *of_norms)),
         "gross_error": Estimate(
@@ -59,12 +76,19 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
         ),
         "gross_error_is_lower_bound": (peak[..., 0] % (CURVE_POINTS - 1) == 0)
         & continuous[:, None],
-        "draws_reliable": ~is_doubted(of_draws, norm.shape),
+        "draws_reliable": ~is_doubted(of_edits, norm.shape),
+        "judged_without_norm": np.tile(targets.is_event | ~targets.moments[:, 1], repeats)
+        & ~is_doubted((*of_edits, *rows.doubts), norm.shape),
         "influence": Estimate(influence, influence_mcse),
-        "edit_shift": Estimate(
-            _repeated(rows.edits.shift, repeats), _repeated(rows.edits.mcse, repeats)
-        ),
+        **{
+            name: Estimate(shifts[..., figures], errors[..., figures])
+            for name, figures in _FIGURES.items()
+            if name in layout
+        },
         "edit_status": rows.edits.status,
+        "edit_description": rows.edits.description,
+        "unsettled": np.full(rows.edits.status.shape, "", object),
+        "shift_unit": np.tile(targets.unit, repeats),
         "z": z,
         "prior_density": prior_density,
         "posterior_density": np.maximum(estimates.curve[:, 0], 0) * prior_density,
@@ -74,14 +98,31 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
     texts |= {"edit": list(EDITS), "statistic": list(STATISTICS)}
     group = build_result(
         Kind.SENSITIVITY,
-        {name: (VARIABLES[name], value) for name, value in values.items()},
-        {name: (COORDINATES.get(name, name), np.array(t, object)) for name, t in texts.items()},
+        {name: (layout[name], value) for name, value in values.items()},
+        {name: (COORDINATES.get(name, name), np.array(t, object)) for name, t in texts.items()}
+        | {"decision_probability": ("quantity", np.tile(setting.quantities.required, repeats))},
         main="norm",
         posterior=setting.fit.posterior,
         **attrs,
     )
     # In the stored order.
-    return group[[*VARIABLES, *group.coords]]
+    return group[[*layout, *group.coords]]
+
+
+def stored_figures(group: xr.Dataset) -> list[tuple[str, slice | int]]:
+    """The variables that hold the edits' figures, each with the figures that it holds."""
+    return [(name, figures) for name, figures in _FIGURES.items() if name in group]
+
+
+def _sparing_events(setting: Setting, doubts: tuple[Doubt, ...]) -> tuple[Doubt, ...]:
+    """An event that held in every draw has no norm, but edits can still be judged by it."""
+    events = np.tile(setting.targets.is_event, len(setting.functionals.statistics))
+    return tuple(
+        replace(doubt, text=np.where(events, "", doubt.text))
+        if doubt.cause is Cause.CONSTANT
+        else doubt
+        for doubt in doubts
+    )
 
 
 def _repeated(shifts: Floats, repeats: int) -> Floats:

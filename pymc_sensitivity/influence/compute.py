@@ -15,11 +15,13 @@ from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.influence.far_norms import mend_far_norms
+from pymc_sensitivity.influence.open_edits import settle_edits
 from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.series import fill_series_rows
 from pymc_sensitivity.influence.setting import Setting
+from pymc_sensitivity.influence.settle import read_budget
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.progress import progress
@@ -48,6 +50,7 @@ def compute_sensitivity(
     constraints: Constraints = None,
     statistics: Statistic | Sequence[Statistic] = "mean",
     method: Method = "auto",
+    budget: float | None = 1,
     model: Any = None,
     extend_inferencedata: bool = True,
     progressbar: bool = True,
@@ -76,9 +79,14 @@ def compute_sensitivity(
         What the curves and norms are of: "mean", "sd", "median", "lower" and "upper" (the ends of
         the 95% interval), or the probability of any quantile.
     method : {"auto", "series", "conditional"}
-        "series" reads the draws alone. "conditional" evaluates the model's density along a line
+        "series" reads the draws alone, and never moves them.
+        "conditional" evaluates the model's density along a line
         through each draw, which is slower and reaches into tails. "auto" is the series with
         control variates where they are cheap, and conditional for rows that rest on a tail.
+    budget : float or None, default 1
+        How much work may go into moving the draws, for edits that reweighting cannot settle. The
+        default allows about as much as sampling took, and a number multiplies that. None has no
+        limit. A verdict that the budget left open says so.
     model : pymc.Model or bambi.Model, optional
         By default, the model in context.
     extend_inferencedata : bool, default True
@@ -86,7 +94,7 @@ def compute_sensitivity(
     progressbar : bool, default True
         Whether to show progress on work that takes over two seconds.
     random_seed : int, default 0
-        Seeds the simulation of implied priors. Nothing else is random.
+        Seeds the moved draws and the simulation of implied priors.
 
     Returns
     -------
@@ -108,7 +116,7 @@ def compute_sensitivity(
     """
     if method not in get_args(Method):
         raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
-    wanted = read_statistics(statistics)
+    wanted, allowed = read_statistics(statistics), read_budget(budget)
     fit = bind(idata, model)
     plans, not_assessed = plan_rows(fit, prior_var_names, prior_coords, constraints, random_seed)
     n_priors = sum(len(plan.labels) for plan in plans)
@@ -128,6 +136,7 @@ def compute_sensitivity(
 
     settings = {
         "method": method,
+        "budget": budget,
         "statistics": wanted,
         "var_names": var_names,
         "filter_vars": filter_vars,
@@ -143,8 +152,9 @@ def compute_sensitivity(
         "draws_untested": fit.untested,
     }
     with np.errstate(all="ignore"):
+        setting = Setting.of(fit, chosen, wanted)
         group = estimate(
-            Setting.of(fit, chosen, wanted),
+            setting,
             plans,
             method,
             progressbar,
@@ -152,6 +162,7 @@ def compute_sensitivity(
             not_assessed=not_assessed,
             quantities_left_out=chosen.left_out,
         )
+        settle_edits(group, setting, plans, method != "series", allowed, random_seed, progressbar)
     if not extend_inferencedata:
         return group
     set_group(idata, GROUP, group)

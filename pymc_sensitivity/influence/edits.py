@@ -1,53 +1,92 @@
-"""What ordinary edits of a prior do to each quantity. Verdicts rest on these shifts."""
+"""What ordinary edits of a prior do to each quantity, as far as the nominal draws can tell.
 
-from collections.abc import Callable, Iterable
+An edit is reweighted where that is safe. Otherwise a rough figure, whose error allows for its
+bias, may show that it is far from mattering. `settle.py` moves the draws for the rest.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from pymc_sensitivity.alternatives.change import Change
+from pymc_sensitivity.alternatives.edit_names import descriptions
 from pymc_sensitivity.alternatives.edit_weights import EDITS, EditablePrior, Ratios, element_ratios
-from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.results.schema import EditStatus
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
+from pymc_sensitivity.stats.doubts import Texts, is_doubted
 from pymc_sensitivity.stats.importance import shortened, smooth
+from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal
-from pymc_sensitivity.stats.reweight import Targets, shifts_under
-from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K
+from pymc_sensitivity.stats.marginals.tails import is_shared
+from pymc_sensitivity.stats.probabilities import after_probit_shift
+from pymc_sensitivity.stats.reweight import PROBABILITY, PROBIT, Targets, shifts_under
+from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, FINITE_VARIANCE_K, MOST_UNSEEN
 
-__all__ = ["EDITS", "EditShifts", "element_edits", "pooled_edits"]
+__all__ = ["EDITS", "EditShifts", "change_edits", "element_edits", "pooled_edits"]
 
-NOT_APPLICABLE, REWEIGHTED, FIRST_ORDER, UNTRUSTED = range(4)
-# Past these limits the weights understate a change of sd or interval, and add noise to the rest.
+#: From an edit and a column of its ratios, to the share of its posterior beyond the last draw.
+Unseen = Callable[[str, int], float]
+
+# Past this limit the weights understate a change of sd or interval, and add noise to the rest.
 _LEAST_EFFICIENCY = 0.15
-_CELLS_AT_ONCE = 400_000
+#: Log weights with a larger sd, for each element, move it so far that a slope says nothing.
+FARTHEST_SCREENED = 2.0
+# Tails are followed only where the weight, this many sds past the last draw, is this high.
+_LOOKED_PAST, _SUSPECT_WEIGHT = 5.0, 5.0
 
 
 @dataclass(frozen=True)
 class EditShifts:
-    """Shifts in the quantities' units, shaped (prior, quantity, edit, statistic).
+    """Shifts in the quantities' units, shaped (prior, quantity, edit, figure).
 
-    NaN where an edit does not apply, for a constant or non-finite quantity, and for a statistic
-    that would mislead: the sd of an indicator, or an interval end that sits on an atom.
+    The figures are those of `shifts_under`. They are NaN where an edit does not apply or is
+    untrusted, and where a figure would mislead.
     """
 
     shift: Floats
     mcse: Floats
-    #: (prior, edit): not applicable, reweighted, first order or untrusted, from 0 to 3.
+    #: (prior, edit): an `EditStatus`, and the edited prior's name if it has one.
     status: Ints
+    description: Texts
 
     @classmethod
     def empty(cls, n_priors: int, targets: Targets) -> Self:
         """Rows to which no edit applies."""
-        n_quantities, n_statistics = targets.smooth.shape
-        shift = np.full((n_priors, n_quantities, len(EDITS), n_statistics), np.nan)
-        return cls(shift, shift.copy(), np.full((n_priors, len(EDITS)), NOT_APPLICABLE, np.int8))
+        n_quantities, n_figures = targets.tracked.shape
+        shift = np.full((n_priors, n_quantities, len(EDITS), n_figures), np.nan)
+        status = np.full((n_priors, len(EDITS)), EditStatus.NOT_APPLICABLE, np.int8)
+        return cls(shift, shift.copy(), status, np.full(status.shape, "", object))
+
+    def describe(self, rows: slice | int, texts: Mapping[str, str]) -> None:
+        for edit, text in texts.items():
+            self.description[rows, EDITS.index(edit)] = text
 
 
 def element_edits(z: Floats, marginal: Marginal, targets: Targets) -> EditShifts:
     """Edit the prior of each column of (draw, element) values on its own."""
     result = EditShifts.empty(z.shape[1], targets)
-    for elements in _runs(z):
-        for chosen, ratios in element_ratios(z[:, elements], marginal.take(elements)):
-            _fill(result, elements.start + chosen, ratios, targets)
+
+    def one(element: int) -> EditablePrior:
+        return EditablePrior(marginal.take(np.array([element])))
+
+    for run in _runs(z):
+        own = marginal.take(run)
+        for chosen, ratios in element_ratios(np.vstack([z[:, run], _past(z[:, run], own)]), own):
+            rows = run.start + chosen
+
+            def unseen(edit: str, at: int, rows: Ints = rows, ratios: Ratios = ratios) -> float:
+                drawn, past = ratios[edit][:-2, at], ratios[edit][-2:, at]
+                if past.max() < drawn.mean() + np.log(_SUSPECT_WEIGHT) and not marginal.has_atoms:
+                    return 0.0
+                return one(rows[at]).unseen_share(z[:, [rows[at]]], edit)
+
+            _fill(result, rows, {edit: r[:-2] for edit, r in ratios.items()}, targets, unseen)
+    for row in [slice(None)] if is_shared(marginal) else range(z.shape[1]):
+        result.describe(row, descriptions(one(0 if isinstance(row, slice) else row)))
     return result
 
 
@@ -55,58 +94,131 @@ def pooled_edits(
     chunks: Callable[[], Iterable[Floats]], prior: EditablePrior, targets: Targets
 ) -> EditShifts:
     """Edit the prior that all elements share, reading each (draw, element) chunk once."""
-    totals = prior.summed_ratios(z[:, elements] for z in chunks() for elements in _runs(z))
+    outermost, size = np.empty((len(targets.standard), 0)), 0
+
+    def pieces() -> Iterator[Floats]:
+        nonlocal outermost, size
+        for z in chunks():
+            size += z.shape[1]
+            outermost = _outermost(np.hstack([outermost, _outermost(z)]))
+            yield from (z[:, run] for run in _runs(z))
+
+    ratios = {edit: total[:, None] for edit, total in prior.summed_ratios(pieces()).items()}
     result = EditShifts.empty(1, targets)
-    _fill(result, np.arange(1), {edit: total[:, None] for edit, total in totals.items()}, targets)
-    if prior.held is not None:
-        _ends_from_moments(result, targets)
+
+    def unseen(edit: str, _: int) -> float:
+        return prior.unseen_share(outermost, edit, size)
+
+    _fill(result, np.arange(1), ratios, targets, unseen, size, prior.held is not None)
+    result.describe(0, descriptions(prior))
     return result
 
 
-def _ends_from_moments(result: EditShifts, targets: Targets) -> None:
-    """Let first-order interval ends follow the mean and sd.
+def change_edits(changes: Mapping[str, Change], fit: Fit, targets: Targets) -> EditShifts:
+    """The row of any changes, whose names are among `EDITS`."""
+    ratios = {edit: change.weigh(fit).log_weights[:, None] for edit, change in changes.items()}
+    result = EditShifts.empty(1, targets)
 
-    In a large family most of a log weight is noise from unrelated effects, which would swamp a
-    quantile.
-    """
-    edits = result.status[0] == FIRST_ORDER
-    with np.errstate(all="ignore"):
-        away = (targets.quantiles - targets.mean[:, None]) / targets.sd[:, None]
-    away = np.where(targets.smooth[:, 2:], away, np.nan)[:, None]
-    shift, mcse = result.shift[0], result.mcse[0]
-    shift[:, edits, 2:] = shift[:, edits, :1] + away * shift[:, edits, 1:2]
-    mcse[:, edits, 2:] = np.hypot(mcse[:, edits, :1], away * mcse[:, edits, 1:2])
+    def unseen(edit: str, _: int) -> float:
+        return np.inf if is_doubted(changes[edit].doubts()) else changes[edit].unseen_share(fit)
+
+    _fill(result, np.arange(1), ratios, targets, unseen)
+    result.describe(0, {edit: str(change) for edit, change in changes.items()})
+    return result
 
 
 def _runs(z: Floats) -> list[slice]:
-    n, size = z.shape
-    width = max(16, _CELLS_AT_ONCE // n)
-    return [slice(start, min(start + width, size)) for start in range(0, size, width)]
+    return chunks(z.shape[1], len(z), WORKSPACE // 4, at_least=16)
 
 
-def _fill(result: EditShifts, priors: Ints, ratios: Ratios, targets: Targets) -> None:
-    """Reweight under each ratio. Where the draws cannot go all the way, go part and extrapolate."""
+def _past(z: Floats, marginal: Marginal) -> Floats:
+    """(2, element): values well beyond the draws on either side."""
+    ends = np.array([z.min(axis=0), z.max(axis=0)])
+    if marginal.has_atoms:
+        return ends
+    line = Line(*marginal.support, asinh=False)
+    low, high = line.forward(np.quantile(z[:: max(len(z) // 250, 1)], [0.16, 0.84], axis=0))
+    with np.errstate(invalid="ignore"):
+        return line.backward(line.forward(ends) + np.outer([-0.5, 0.5], high - low) * _LOOKED_PAST)
+
+
+def _outermost(z: Floats) -> Floats:
+    """The columns that hold the least value and the greatest."""
+    return z[:, [z.min(axis=0).argmin(), z.max(axis=0).argmax()]]
+
+
+def _fill(
+    result: EditShifts,
+    priors: Ints,
+    ratios: Ratios,
+    targets: Targets,
+    unseen: Unseen,
+    size: int = 1,
+    family: bool = False,
+) -> None:
+    """Reweight under each ratio, of `size` elements. Where the draws fall short, extrapolate."""
     log_weights = np.concatenate([ratio.T for ratio in ratios.values()], dtype=float)
+    cells = [(edit, at) for edit in ratios for at in range(len(priors))]
     weights = smooth(log_weights, targets.batches)
     stretch = np.ones(len(log_weights))
     far = ~weights.trusted | (weights.pareto_k > FINITE_VARIANCE_K)
     far |= weights.efficiency < _LEAST_EFFICIENCY
     if far.any():
         weights.values[far], power = shortened(log_weights[far])
-        stretch[far] = _stretch(log_weights[far], power)
+        with np.errstate(invalid="ignore"):
+            near = log_weights[far].std(axis=1) < FARTHEST_SCREENED * np.sqrt(size)
+        stretch[far] = np.where(near, _stretch(log_weights[far], power), np.nan)
+    rough = far.copy()
+    for at in np.flatnonzero(~far):
+        share = unseen(*cells[at])
+        # Where the tails cannot be followed, only plainly tame weights are taken on trust.
+        rough[at] = not weights.nearly_equal[at] if np.isnan(share) else share > MOST_UNSEEN
+
     shift, mcse = shifts_under(weights.values, targets)
-    factor = np.where(targets.smooth, stretch[:, None, None], np.nan)
-    shift *= factor
-    # Extrapolation must not leave an sd negative.
-    shift[..., 1] = np.maximum(shift[..., 1], -targets.sd)
+    shift[far], mcse[far] = (part[far] * stretch[far, None, None] for part in (shift, mcse))
+    if family:
+        _ends_from_moments(shift, mcse, far, targets)
+    _allow_for_bias(shift, mcse, rough, targets)
 
     rows = np.tile(priors, len(ratios))
-    edits = np.repeat([EDITS.index(edit) for edit in ratios], len(priors))
-    result.shift[rows, :, edits] = shift
-    result.mcse[rows, :, edits] = mcse * factor
+    edits = [EDITS.index(edit) for edit, _ in cells]
+    result.shift[rows, :, edits] = np.where(targets.tracked, shift, np.nan)
+    result.mcse[rows, :, edits] = np.where(targets.tracked, mcse, np.nan)
     result.status[rows, edits] = np.select(
-        [np.isnan(stretch), far], [UNTRUSTED, FIRST_ORDER], REWEIGHTED
+        [np.isnan(stretch), rough],
+        [EditStatus.UNTRUSTED, EditStatus.SCREENED],
+        EditStatus.REWEIGHTED,
     )
+
+
+def _ends_from_moments(shift: Floats, mcse: Floats, far: Bools, targets: Targets) -> None:
+    """Let extrapolated interval ends follow the mean and sd.
+
+    In a large family most of a log weight is noise from unrelated effects, which would swamp a
+    quantile.
+    """
+    with np.errstate(all="ignore"):
+        away = (targets.quantiles - targets.mean[:, None]) / targets.sd[:, None]
+    shift[far, :, 2:4] = shift[far, :, :1] + away * shift[far, :, 1:2]
+    mcse[far, :, 2:4] = np.hypot(mcse[far, :, :1], away * mcse[far, :, 1:2])
+
+
+def _allow_for_bias(shift: Floats, mcse: Floats, rough: Bools, targets: Targets) -> None:
+    """A rough figure can be wrong by as much as the part of it that is not noise.
+
+    Extrapolation finds half the true change of sd when a normal prior with no data is doubled.
+    """
+    mcse[rough] = np.hypot(mcse[rough], np.maximum(np.abs(shift[rough]) - mcse[rough], 0))
+    if not targets.events.size:
+        return
+    own = np.ix_(rough, targets.events)
+    figures, errors, before = shift[own], mcse[own], targets.mean[targets.events]
+    after = figures[..., PROBABILITY] = after_probit_shift(before, figures[..., PROBIT])
+    low, high = (after_probit_shift(after, side * errors[..., PROBIT]) for side in (-2, 2))
+    errors[..., PROBABILITY] = np.hypot(errors[..., 0], np.maximum(after - low, high - after) / 2)
+    # The draws give no slope for an event that they hardly ever, or nearly always, show.
+    errors[:, np.minimum(before, 1 - before) * len(targets.standard) < FEWEST_EVENTS] = np.inf
+    shift[own], mcse[own] = figures, errors
 
 
 def _stretch(log_weights: Floats, power: Floats) -> Floats:

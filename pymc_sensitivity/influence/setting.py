@@ -43,7 +43,8 @@ class Setting:
     ) -> Self:
         values = quantities.values
         batches = batches_for(values[:, np.isfinite(values).all(axis=0)], fit.n_chains)
-        targets = Targets.of(values, batches)
+        events = np.flatnonzero(np.array(quantities.kinds, object) == "probability")
+        targets = Targets.of(values, batches, events=events)
         functionals = Functionals.of(values, targets.usable, list(statistics), batches)
         return cls(fit, quantities, batches, targets, functionals, functionals.columns(values))
 

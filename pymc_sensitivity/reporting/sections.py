@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_sensitivity.plots.influence import plot_influence
 from pymc_sensitivity.plots.norms import plot_norms
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
+from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.results.summary import summary
 from pymc_sensitivity.results.table_writer import Cell
 from pymc_sensitivity.results.verdict import (
@@ -25,6 +26,19 @@ _CITATION = (
     "Gustafson, P. (1996). Aspects of Bayesian robustness in hierarchical models. In Bayesian "
     "Robustness, IMS Lecture Notes–Monograph Series 29. Institute of Mathematical Statistics."
 )
+_EDIT_METHODS = {
+    EditStatus.FIRST_ORDER: (
+        "Where the weights were too uneven, the effect was extrapolated to first order."
+    ),
+    EditStatus.MOVED: (
+        "Where that was unsafe or imprecise, they were moved to the edited posterior by "
+        "Hamiltonian Monte Carlo."
+    ),
+    EditStatus.SCREENED: (
+        "Edits that could not change a verdict were screened by an approximation, with an "
+        "allowance for its bias."
+    ),
+}
 
 
 def verdicts(group: xr.Dataset, top: int | None) -> Iterator[str]:
@@ -166,23 +180,34 @@ def _reasons(group: xr.Dataset, attribute: str) -> dict[str, str]:
     return dict(json.loads(group.attrs.get(attribute, "{}")))
 
 
+def _edit_methods(group: xr.Dataset) -> str:
+    used = np.unique(group["edit_status"].values)
+    sentences = [text for status, text in _EDIT_METHODS.items() if status in used]
+    return " ".join(["The draws were reweighted under each edit.", *sentences])
+
+
 def methods(group: xr.Dataset) -> Iterator[str]:
     """A paragraph fit for a paper's methods section, and its limits."""
     chains, draws = json.loads(group.attrs["posterior_fingerprint"])["shape"]
     estimators = sorted(set(group["estimator"].values.tolist()) - {""})
     how = f" (estimator: {'; '.join(estimators)})" if estimators else ""
+    chances = ""
+    if "edit_probit_shift" in group:
+        chances = (
+            f" A probability was called sensitive when its probit moved by "
+            f"{SENSITIVE_SHIFT['mean']}, or when an edit overturned a decision that rests on it."
+        )
     yield heading("Methods")
     yield paragraph(
         f"Prior sensitivity was assessed with pymc-sensitivity {group.attrs['package_version']} "
         f"from {chains} × {draws:,} posterior draws. For each one-dimensional prior and each "
         "quantity, the influence function and the norm of the derivative with respect to the "
-        f"prior were estimated{how}, following Gustafson (1996). Verdicts come from reweighting "
-        "the draws under a fixed list of edits of each prior, such as halving or doubling its "
-        "scale, moving it, or changing its tails; where the weights were too uneven, the effect "
-        "was extrapolated to first order. A result was called sensitive when an edit moved its "
+        f"prior were estimated{how}, following Gustafson (1996). Verdicts come from a fixed list "
+        "of edits of each prior, such as halving or doubling its scale, moving it, or changing "
+        f"its tails. {_edit_methods(group)} A result was called sensitive when an edit moved its "
         f"posterior mean or standard deviation by {SENSITIVE_SHIFT['mean']} posterior standard "
         f"deviations, or an end of its 95% interval by {SENSITIVE_SHIFT['lower']}, beyond Monte "
-        "Carlo error, and robust when every edit could be trusted and none did."
+        f"Carlo error, and robust when every edit could be trusted and none did.{chances}"
     )
     yield paragraph(
         "The verdicts concern one prior at a time, near the fitted model. They say nothing about "

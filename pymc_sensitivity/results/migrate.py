@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -41,8 +42,22 @@ def migrated(result: Any) -> Any:
             if all(name in result for name in variables):
                 result = result.copy(deep=False)
                 result.attrs = result.attrs | {"kind": kind.value}
-                break
+                return _with_new_variables(result) if kind is Kind.SENSITIVITY else result
     return result
+
+
+def _with_new_variables(group: Any) -> Any:
+    """What format 2 added to the `sensitivity` group, such that the verdicts stay as they were."""
+    if "shift_unit" in group or not {"edit_status", "reliable", "posterior_sd"} <= set(group):
+        return group
+    status, sd = group["edit_status"], group["posterior_sd"]
+    blank = status.dims, np.full(status.shape, "", object)
+    return group.assign(
+        judged_without_norm=xr.zeros_like(group["reliable"], bool),
+        edit_description=blank,
+        unsettled=blank,
+        shift_unit=sd,
+    ).assign_coords(decision_probability=(sd.dims, np.full(sd.shape, np.nan)))
 
 
 def kind_of(result: Any) -> Kind | None:

@@ -1,6 +1,6 @@
 """The kinds of result, and the layout of the `sensitivity` group."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 
 class Kind(StrEnum):
@@ -27,8 +27,20 @@ FORMAT_VERSION = 2
 #: Values of the `statistic` coordinate. The ends are those of the central 95% interval.
 STATISTICS = ("mean", "sd", "lower", "upper")
 
-#: Values of `edit_status`, by position.
-EDIT_STATUSES = ("not applicable", "reweighted", "first order", "untrusted")
+
+class EditStatus(IntEnum):
+    """Values of `edit_status`: where an edit's shifts come from."""
+
+    NOT_APPLICABLE = 0
+    REWEIGHTED = 1
+    #: Only in format 1: extrapolated, with an error that ignores the bias.
+    FIRST_ORDER = 2
+    #: There is no figure.
+    UNTRUSTED = 3
+    MOVED = 4
+    #: A rough figure, whose error allows for its bias. It can only show that an edit is harmless.
+    SCREENED = 5
+
 
 _PAIR = ("prior", "quantity")
 VARIABLES = {
@@ -43,12 +55,18 @@ VARIABLES = {
     "reason": _PAIR,
     # False where the draws themselves are in doubt, which spoils the edits as well as the norm.
     "draws_reliable": _PAIR,
+    # True where the verdict needs no reliable norm: for a probability, or a quantity with no sd.
+    "judged_without_norm": _PAIR,
     "influence": (*_PAIR, "point"),
     "influence_mcse": (*_PAIR, "point"),
     # NaN for an edit that does not apply, and for single random effects.
     "edit_shift": (*_PAIR, "edit", "statistic"),
     "edit_shift_mcse": (*_PAIR, "edit", "statistic"),
     "edit_status": ("prior", "edit"),
+    # "Normal(0, 0.5) in place of Normal(0, 1)"; empty where the edited prior has no name.
+    "edit_description": ("prior", "edit"),
+    # Why no more draws were moved for an edit that needed them; else empty.
+    "unsettled": ("prior", "edit"),
     # Increasing along `point`. A discrete prior with fewer values is padded with NaN.
     "z": ("prior", "point"),
     "prior_density": ("prior", "point"),
@@ -57,6 +75,14 @@ VARIABLES = {
     "posterior_sd": ("quantity",),
     "posterior_lower": ("quantity",),
     "posterior_upper": ("quantity",),
+    # What shifts are measured in: the sd, or where there is none a quarter of the interval or so.
+    "shift_unit": ("quantity",),
+}
+#: Stored only if some quantity is a probability, and NaN for the others.
+PROBABILITY_VARIABLES = {
+    f"edit_{name}{part}": (*_PAIR, "edit")
+    for name in ("probability", "probit_shift")
+    for part in ("", "_mcse")
 }
 
 #: Text coordinates beside the labels.

@@ -58,7 +58,8 @@ def summary(
     DataFrame
         Indexed by `(prior, quantity)`. `norm` and `shift` are in the quantity's units, each with
         its Monte Carlo error. `shift` is the largest move, beside its limit, of a `statistic` under
-        an ordinary `edit` of the prior, and `shift_sds` is that move in posterior sds. `diagnosis`
+        an ordinary `edit` of the prior, and `shift_sds` is that move in posterior sds, or for a
+        probability on the probit scale. `diagnosis`
         starts with "sensitive", "unreliable", "robust" or "not assessed", and rows come in that
         order, with single random effects last.
 
@@ -153,19 +154,25 @@ def _table(
 ) -> SummaryTable:
     skipped = json.loads(group.attrs.get("not_assessed", "{}"))
     pair = priors, quantities
-    edited = ~np.isnan(verdicts.reach[pair])
+    edited = verdicts.quoted[pair]
     cell = (*pair, verdicts.edit[pair], verdicts.statistic[pair])
     shift = np.where(edited, group["edit_shift"].values[cell], np.nan)
+    with np.errstate(all="ignore"):
+        in_units = shift / group["shift_unit"].values[quantities]
+    statistic = np.array(STATISTICS, object)[cell[3]]
+    if "edit_probit_shift" in group:
+        events = edited & (group["quantity_kind"].values[quantities] == "probability")
+        in_units = np.where(events, group["edit_probit_shift"].values[cell[:3]], in_units)
     numbers = {
         "norm": group["norm"].values[pair],
         "norm_mcse": group["norm_mcse"].values[pair],
         "shift": shift,
         "shift_mcse": np.where(edited, group["edit_shift_mcse"].values[cell], np.nan),
-        "shift_sds": shift / group["posterior_sd"].values[quantities],
+        "shift_sds": in_units,
     }
     words = {
         "edit": np.where(edited, group["edit"].values[cell[2]], ""),
-        "statistic": np.where(edited, np.array(STATISTICS)[cell[3]], ""),
+        "statistic": np.where(edited, statistic, ""),
     }
     diagnoses = list(map(Diagnoses(group, verdicts).of, priors.tolist(), quantities.tolist()))
     diagnoses += [Diagnosis(VERDICTS[NOT_ASSESSED], reason) for reason in skipped.values()]
@@ -197,10 +204,11 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, .
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
     counted.append(_showing(n_shown, group["norm"].size, "pairs"))
     notes = [" ".join(filter(None, counted))]
+    on_probit = ", or for a probability on the probit scale" if "edit_probit_shift" in group else ""
     notes.append(
-        "shift_sds: the largest move under an ordinary edit of the prior, in posterior sds. "
-        f"Sensitive means {SENSITIVE_SHIFT['mean']} for the mean or sd, or "
-        f"{SENSITIVE_SHIFT['lower']} for an end of the 95% interval."
+        "shift_sds: how far an ordinary edit of the prior moves that statistic, in posterior "
+        f"sds{on_probit}. Sensitive means {SENSITIVE_SHIFT['mean']} for the mean or sd, or "
+        f"{SENSITIVE_SHIFT['lower']} for the lower or upper end of the 95% interval."
     )
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")

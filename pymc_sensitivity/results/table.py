@@ -63,7 +63,7 @@ class SummaryTable(_Noted):
 
     def _is_intact(self) -> bool:
         columns = list(self.columns)
-        own = all(columns.count(name) == 1 for name in [*_SHOWN, "diagnosis"])
+        own = all(columns.count(name) == 1 for name in [*_SHOWN, "statistic", "diagnosis"])
         return (
             own
             and columns[-1] == "diagnosis"
@@ -74,13 +74,14 @@ class SummaryTable(_Noted):
     def _rows(self) -> tuple[list[list[Cell]], list[Diagnosis]]:
         """The header and rows, and their diagnoses. A robust pair needs no grounds."""
         names = [Cell(name, "label") for name in self.index.names]
-        rows = [[*names, *(Cell(name, "number") for name in _SHOWN), Cell("diagnosis")]]
+        numeric = [Cell(name, "number") for name in _SHOWN]
+        rows = [[*names, *numeric, Cell("statistic"), Cell("diagnosis")]]
         diagnoses = []
-        for pair, *numbers, entry in self[[*_SHOWN, "diagnosis"]].itertuples():
+        for pair, *numbers, moved, entry in self[[*_SHOWN, "statistic", "diagnosis"]].itertuples():
             verdict, grounds = Diagnosis.from_column(entry)
             labels = [Cell(str(label), "label") for label in pair]
             figures = [Cell(text, "number") for text in map(or_blank, numbers, _FORMATS)]
-            rows.append([*labels, *figures, Cell("", verdict=verdict)])
+            rows.append([*labels, *figures, Cell(str(moved)), Cell("", verdict=verdict)])
             diagnoses.append(Diagnosis(verdict, "" if verdict == VERDICTS[ROBUST] else grounds))
         return rows, diagnoses
 

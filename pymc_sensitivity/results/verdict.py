@@ -1,21 +1,26 @@
 """The verdict on each pair of a prior and a quantity, from the stored shifts."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from pymc_sensitivity.results.schema import EDIT_STATUSES, STATISTICS
-from pymc_sensitivity.stats.thresholds import ROBUST_MARGIN, SENSITIVE_SHIFT
+from pymc_sensitivity.results.schema import STATISTICS, EditStatus
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.probabilities import probit_error
+from pymc_sensitivity.stats.thresholds import ROBUST_MARGIN, SENSITIVE_SHIFT, SIGNIFICANT_ERRORS
 
 #: Values of `Verdicts.code`, by position, the most pressing first.
 VERDICTS = ("sensitive", "unreliable", "robust", "not assessed")
 SENSITIVE, UNRELIABLE, ROBUST, NOT_ASSESSED = range(4)
 
-
-FIRST_ORDER, UNTRUSTED = (EDIT_STATUSES.index(name) for name in ("first order", "untrusted"))
-# Extrapolation finds half the true change of sd when a normal prior with no data is doubled.
+#: A shift that is too close to call is a tie once its error is this share of the limit. Convention.
+TIE_ERROR = 0.1
+#: A shift whose Monte Carlo error is above this share of it is quoted as rough. Convention.
+ROUGH_SHARE = 0.15
+# The first-order figures of format 1 have errors that ignore their bias, which can be this factor.
 _EXTRAPOLATION_MARGIN = 2.0
 
 
@@ -29,57 +34,152 @@ class Verdicts(NamedTuple):
     #: The positions of that shift along `edit` and `statistic`.
     edit: NDArray[Any]
     statistic: NDArray[Any]
+    #: Whether that shift is an answer, and not a rough figure that only screened its edit.
+    quoted: NDArray[Any]
+    #: Whether it overturns a decision; and whether more draws would leave it as close as it is.
+    overturns: NDArray[Any]
+    tie: NDArray[Any]
+    #: An edit with only a rough figure, or none, that might have been the deciding one; else -1.
+    unsettled: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Reaches:
+    """Shifts in multiples of their limits, as arrays that broadcast to (edit, statistic, prior,
+    quantity). Only the priors and edits that have any are held."""
+
+    rows: Ints
+    edits: Ints
+    size: Floats
+    error: Floats
+    #: What a first-order figure of format 1 is multiplied by; else 1.
+    margin: Floats
+    #: Whether the shift is plainly past its limit or overturns a decision; and whether it may.
+    beyond: Bools
+    open_: Bools
+    overturns: Bools
+    #: Whether more draws could tell if the edit overturns a decision.
+    at_stake: Bools
+    #: Whether there is no figure, and whether there is at best one that may only screen.
+    untrusted: Bools
+    rough: Bools
+
+    @classmethod
+    def of(cls, group: xr.Dataset) -> Self:
+        status = group["edit_status"].values
+        rows, edits = np.flatnonzero(status.any(axis=1)), np.flatnonzero(status.any(axis=0))
+        status = status[np.ix_(rows, edits)].T[:, None, :, None]
+
+        def cells(name: str) -> Floats:
+            values = np.moveaxis(group[name].values, 2, 1)[np.ix_(rows, edits)]
+            values = values if values.ndim == 4 else values[..., None]
+            return values.transpose(1, 3, 0, 2)
+
+        unit = group["shift_unit"].values
+        unit = np.where(np.isfinite(unit) & (unit > 0), unit, np.nan)
+        limits = np.outer(list(SENSITIVE_SHIFT.values()), unit)[:, None]
+        size, error = (
+            (cells(name) / limits).astype(np.float32, order="C")
+            for name in ("edit_shift", "edit_shift_mcse")
+        )
+        overturns, doubtful, at_stake = np.zeros((3, *size.shape), bool)
+        if "edit_probit_shift" in group:
+            events = group["quantity_kind"].values == "probability"
+            for own, name in ((size, "edit_probit_shift"), (error, "edit_probit_shift_mcse")):
+                own[:, :1, :, events] = cells(name)[..., events] / SENSITIVE_SHIFT["mean"]
+            overturns[:, :1], doubtful[:, :1], at_stake[:, :1] = _decisions(group, cells)
+        np.abs(size, out=size)
+
+        untrusted = status == EditStatus.UNTRUSTED
+        rough = untrusted | (status == EditStatus.SCREENED) | np.isinf(error)
+        overturns &= ~rough
+        decisions = ~np.isnan(group["decision_probability"].values)
+        at_stake |= (untrusted & decisions) | (doubtful & rough)
+        # A family's verdict was first order by definition, so it takes no margin.
+        family = (group["role"].values[rows] == "pooled random effect")[:, None]
+        extrapolated = (status == EditStatus.FIRST_ORDER) & ~family
+        margin = np.where(extrapolated, _EXTRAPOLATION_MARGIN, 1).astype(np.float32)
+        # The margin is for the part of a shift that is not noise.
+        assumed = np.fmax(size, margin * (size - error))
+        beyond = (size - error > 1) & (size > 3 * error) | overturns
+        open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN) | np.isinf(error) | doubtful
+        return cls(
+            rows, edits, size, error, margin, beyond, open_, overturns, at_stake, untrusted, rough
+        )
+
+
+def _decisions(group: xr.Dataset, cells: Any) -> tuple[Bools, Bools, Bools]:
+    """Whether each edit overturns a decision, whether it may, and whether that is not yet a tie."""
+    required = group["decision_probability"].values
+    side = np.where(group["posterior_mean"].values >= required, 1, -1)
+    after, error = cells("edit_probability"), cells("edit_probability_mcse")
+    shift, shift_error = (cells(name)[:, :1] for name in ("edit_shift", "edit_shift_mcse"))
+    spare = side * (after - required)
+    doubtful = spare < SIGNIFICANT_ERRORS * error
+    # Further draws may put the nominal probability itself across, which is not the edit's doing.
+    by_edit = (spare >= side * shift) & (np.abs(shift) > SIGNIFICANT_ERRORS * shift_error)
+    overturns = (spare < -SIGNIFICANT_ERRORS * error) & by_edit
+    loose = probit_error(after, error) > TIE_ERROR * SENSITIVE_SHIFT["mean"]
+    return overturns, doubtful, doubtful & ~overturns & loose
 
 
 def judge(group: xr.Dataset) -> Verdicts:
     """Give every pair in a `sensitivity` group its verdict."""
-    status = group["edit_status"].values
     sd = group["posterior_sd"].values
     reliable = group["reliable"].values.astype(bool)
-    varies = np.isfinite(sd) & (sd > 0)
-    code = np.where(reliable & varies, NOT_ASSESSED, UNRELIABLE)
-    reach = np.full(code.shape, np.nan)
-    cell = np.zeros(code.shape, int)
-
-    rows = np.flatnonzero(status.any(axis=1))
-    if rows.size and sd.size:
-        per_threshold = 1 / np.outer(np.where(varies, sd, np.nan), list(SENSITIVE_SHIFT.values()))
-        # A family's verdict is first order by definition, so it takes no margin.
-        family = group["role"].values[rows] == "pooled random effect"
-        margin = np.where(
-            (status[rows] == FIRST_ORDER) & ~family[:, None], _EXTRAPOLATION_MARGIN, 1
-        )
-        edits = np.flatnonzero(status.any(axis=0))
-
-        def scaled(name: str) -> NDArray[Any]:
-            values = group[name].values.transpose(0, 2, 1, 3)[np.ix_(rows, edits)]
-            values *= per_threshold
-            cells = values.transpose(1, 3, 0, 2).astype(np.float32, order="C")
-            return np.abs(cells, out=cells).reshape(-1, len(rows), len(sd))
-
-        margins = np.repeat(margin.T[edits], len(STATISTICS), axis=0)[..., None].astype(np.float32)
-        found, reach[rows], at = _weigh(scaled("edit_shift"), scaled("edit_shift_mcse"), margins)
-        cell[rows] = edits[at // len(STATISTICS)] * len(STATISTICS) + at % len(STATISTICS)
-        complete = reliable[rows] & ~(status[rows] == UNTRUSTED).any(axis=1, keepdims=True)
-        found[(found == ROBUST) & ~complete] = UNRELIABLE
-        found[~group["draws_reliable"].values[rows].astype(bool)] = UNRELIABLE
-        code[rows] = found
-    return Verdicts(code, reach, *np.divmod(cell, len(STATISTICS)))
+    code = np.where(reliable & np.isfinite(sd) & (sd > 0), NOT_ASSESSED, UNRELIABLE)
+    verdicts = Verdicts(
+        code,
+        np.full(code.shape, np.nan),
+        *np.zeros((2, *code.shape), int),
+        *np.zeros((3, *code.shape), bool),
+        np.full(code.shape, -1),
+    )
+    found = Reaches.of(group)
+    if found.size.size:
+        rows = found.rows
+        for whole, part in zip(verdicts, _weigh(found), strict=True):
+            whole[rows] = part
+        complete = reliable[rows] | group["judged_without_norm"].values[rows].astype(bool)
+        complete &= ~found.untrusted.any(axis=(0, 1))
+        usable = group["draws_reliable"].values[rows].astype(bool)
+        code[rows] = np.where(usable & (complete | (code[rows] != ROBUST)), code[rows], UNRELIABLE)
+    return verdicts
 
 
-def _weigh(
-    size: NDArray[Any], error: NDArray[Any], margin: NDArray[Any]
-) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Judge (cell, prior, quantity) shifts given in thresholds; return code, reach and cell."""
-    beyond = (size - error > 1) & (size > 3 * error)
-    # The margin is for the part of a shift that is not noise.
-    assumed = np.fmax(size, margin * (size - error))
-    open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN)
+def _weigh(found: Reaches) -> Verdicts:
+    """By the shifts alone."""
+    shape = found.size.shape
+
+    def flat(values: NDArray[Any]) -> NDArray[Any]:
+        return np.broadcast_to(values, shape).reshape(-1, *shape[2:])
+
+    size, beyond, open_, rough = map(flat, (found.size, found.beyond, found.open_, found.rough))
     sensitive, undecided = beyond.any(axis=0), open_.any(axis=0)
-    deciding = np.where(sensitive, beyond, open_ | ~undecided)
+    loose = open_ & flat((found.error > TIE_ERROR) | found.at_stake)
+    overturns, settled = flat(found.overturns), ~rough & ~np.isnan(size)
+    # The first of these that any cell is: the largest such cell decides.
+    deciding = np.ones(size.shape, bool)
+    for cells in (settled, open_, loose, beyond, overturns):
+        deciding = np.where(cells.any(axis=0), cells, deciding)
     # An exact shift explains more than a somewhat larger extrapolated one.
-    telling = np.where(sensitive, size / margin, size)
-    at = np.where(deciding, np.fmax(telling, -1), -1).argmax(axis=0)
-    reach = np.take_along_axis(size, at[None], axis=0)[0]
-    code = np.select([sensitive, undecided | np.isnan(reach)], [SENSITIVE, UNRELIABLE], ROBUST)
-    return code, reach, at
+    telling = np.where(sensitive, flat(found.size / found.margin), size)
+    at = np.where(deciding, np.fmax(telling, -0.5), -1).argmax(axis=0)
+
+    def chosen(values: NDArray[Any]) -> NDArray[Any]:
+        return np.take_along_axis(values, at[None], axis=0)[0]
+
+    reach = chosen(size)
+    larger = (size > reach) | flat(found.untrusted | found.at_stake)
+    rivals = rough & (larger & (sensitive | np.isnan(size)) | open_ & ~sensitive)
+    rival = np.where(rivals, np.nan_to_num(size, nan=np.inf), -1).argmax(axis=0)
+    return Verdicts(
+        np.select([sensitive, undecided | np.isnan(reach)], [SENSITIVE, UNRELIABLE], ROBUST),
+        reach,
+        found.edits[at // len(STATISTICS)],
+        at % len(STATISTICS),
+        chosen(settled),
+        chosen(overturns),
+        undecided & ~sensitive & ~loose.any(axis=0),
+        np.where(rivals.any(axis=0), found.edits[rival // len(STATISTICS)], -1),
+    )

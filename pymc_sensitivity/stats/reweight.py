@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -11,9 +12,14 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.probabilities import probability_shifts
+from pymc_sensitivity.stats.summaries import has_moments
 from pymc_sensitivity.stats.usable import varies
 
 INTERVAL = (0.025, 0.975)
+#: Where any quantity is an event, two figures follow the statistics: its new probability, and the
+#: shift of that on the probit scale.
+PROBABILITY, PROBIT = -2, -1
 # The weighted CDF is found at these nominal probabilities, by one matrix product for all weights.
 _LOWER_RUNGS = np.array([0.001, 0.004, 0.011, 0.025, 0.055, 0.12, 0.25, 0.5])
 _WEIGHTS_AT_ONCE = 256
@@ -27,6 +33,9 @@ class Targets:
     """
 
     batches: Batches
+    #: (draw, quantity), and which quantities are the indicators of events.
+    values: Floats
+    events: Ints
     mean: Floats
     sd: Floats
     #: (quantity, level)
@@ -46,7 +55,13 @@ class Targets:
     first_rung: Ints
 
     @classmethod
-    def of(cls, values: Floats, batches: Batches, levels: Sequence[float] = INTERVAL) -> Self:
+    def of(
+        cls,
+        values: Floats,
+        batches: Batches,
+        levels: Sequence[float] = INTERVAL,
+        events: Ints | Sequence[int] = (),
+    ) -> Self:
         """Prepare (draw, quantity) values, to track the quantiles at `levels`."""
         n = len(values)
         columns = np.array(values.T, dtype=float, order="C")
@@ -71,6 +86,8 @@ class Targets:
         inner = (ordered > ordered[:, :1]) & (ordered < ordered[:, -1:])
         return cls(
             batches=batches,
+            values=values,
+            events=np.asarray(events, int),
             mean=mean,
             sd=sd,
             quantiles=quantiles,
@@ -84,6 +101,29 @@ class Targets:
         )
 
     @property
+    def is_event(self) -> Bools:
+        return np.isin(np.arange(len(self.mean)), self.events)
+
+    @cached_property
+    def moments(self) -> Bools:
+        """(quantity, 2): whether there is a mean, and an sd."""
+        return has_moments(self.values) | self.is_event[:, None]
+
+    @cached_property
+    def tracked(self) -> Bools:
+        """(quantity, figure): which of the figures of `shifts_under` mean something."""
+        tracked = self.smooth & self.usable[:, None]
+        tracked[:, :2] &= self.moments
+        tracked[self.events, 0] = True
+        return np.column_stack([tracked, *[self.is_event] * 2]) if self.events.size else tracked
+
+    @property
+    def unit(self) -> Floats:
+        """The sd; or where there is none, that of a normal posterior with the same interval."""
+        width = (self.upper - self.lower) / (2 * ndtri(INTERVAL[1]))
+        return np.where(self.moments[:, 1] | ~(width > 0), self.sd, width)
+
+    @property
     def lower(self) -> Floats:
         return self.quantiles[:, 0]
 
@@ -92,8 +132,13 @@ class Targets:
         return self.quantiles[:, -1]
 
 
-def shifts_under(weights: Floats, targets: Targets) -> tuple[Floats, Floats]:
-    """Shifts and their errors, (set, quantity, statistic), under weights that average one."""
+def shifts_under(
+    weights: Floats, targets: Targets, base: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Shifts and their errors, (set, quantity, figure), under weights that average one.
+
+    They are from the draws as they are, or as the weights `base` make them.
+    """
     n, n_quantities = targets.standard.shape
     shift = np.empty((len(weights), *targets.smooth.shape))
     mcse = np.empty_like(shift)
@@ -101,13 +146,41 @@ def shifts_under(weights: Floats, targets: Targets) -> tuple[Floats, Floats]:
     excess = np.nan_to_num(weights - 1).astype(np.float32)
     height = max(n, len(targets.batches) * min(len(weights), _WEIGHTS_AT_ONCE))
     for columns in chunks(n_quantities, height * (len(targets.rungs) + 2)):
-        ladder = _Ladder(targets, columns)
+        ladder = _Ladder(targets, columns, base)
         for start in range(0, len(weights), _WEIGHTS_AT_ONCE):
             rows = slice(start, start + _WEIGHTS_AT_ONCE)
             shift[rows, columns], mcse[rows, columns] = ladder.shifts(excess[rows])
     unit = np.where(targets.usable, targets.sd, np.nan)[:, None]
     unit = np.where(np.isnan(weights[:, :1, None]), np.nan, unit)
-    return shift * unit, mcse * unit
+    shift, mcse = shift * unit, mcse * unit
+    if not (events := targets.events).size:
+        return shift, mcse
+    base = np.ones(n) if base is None else base
+    chances = probability_shifts(weights, base, targets.values[:, events], targets.batches)
+    shift, mcse = (
+        np.pad(own, [(0, 0), (0, 0), (0, 2)], constant_values=np.nan) for own in (shift, mcse)
+    )
+    cells = np.ix_(range(len(weights)), events.tolist(), [0, PROBABILITY, PROBIT])
+    shift[cells], mcse[cells] = chances
+    return shift, mcse
+
+
+class _Expansion(NamedTuple):
+    """(set, quantity) shifts of one statistic, and each batch's term in their linear expansion."""
+
+    shift: Floats
+    terms: Floats
+    #: How many draws a quantile passes on its way.
+    passed: Floats | float = np.inf
+
+    def beside(self, base: "_Expansion") -> "_Expansion":
+        passed = self.passed - base.passed if np.ndim(self.passed) else np.inf
+        return _Expansion(self.shift - base.shift, self.terms - base.terms, passed)
+
+    @property
+    def gap_variance(self) -> Floats:
+        """The gaps between the few draws that a quantile passes are random too."""
+        return np.asarray(self.shift * self.shift / np.maximum(np.abs(self.passed), 1))
 
 
 class _Ladder:
@@ -117,7 +190,7 @@ class _Ladder:
     that the nominal and the reweighted estimate share cancels.
     """
 
-    def __init__(self, targets: Targets, columns: slice) -> None:
+    def __init__(self, targets: Targets, columns: slice, base: Floats | None) -> None:
         self.batches = targets.batches
         self.level_rungs = targets.level_rungs
         self.ordered = targets.ordered[:, columns]
@@ -133,6 +206,7 @@ class _Ladder:
         self.rungs = targets.rungs
         self.scores = ndtri(targets.rungs / self.n)
         self.slopes = np.gradient(self.ordered[targets.rungs], self.scores, axis=0)
+        self.base = None if base is None else self._expanded((base[None] - 1).astype(np.float32))
 
     def _sums(self, weights: Floats) -> Floats:
         sums = self.batches.product_sums(weights, self.design)
@@ -144,6 +218,13 @@ class _Ladder:
         return np.asarray(np.sqrt(squares * (count / (count - 1))) / self.n)
 
     def shifts(self, excess: Floats) -> tuple[Floats, Floats]:
+        found = self._expanded(excess)
+        if self.base is not None:
+            found = [own.beside(base) for own, base in zip(found, self.base, strict=True)]
+        errors = [np.sqrt(self._error(own.terms) ** 2 + own.gap_variance) for own in found]
+        return np.stack([own.shift for own in found], axis=-1), np.stack(errors, axis=-1)
+
+    def _expanded(self, excess: Floats) -> list[_Expansion]:
         sums = self._sums(excess)
         totals = sums.sum(axis=0) / self.n
         mass = self.sizes + self.batches.sums(excess.T).astype(np.float32)[..., None]
@@ -155,17 +236,13 @@ class _Ladder:
         squares = second + sums[:, :, 1] - 2 * mean * (first + sums[:, :, 0])
         squares += (mean * mean - sd * sd) * mass
         found = [
-            (mean, self._error(sums[:, :, 0] - mean * mass)),
-            (growth / (1 + sd), self._error(squares / sd - (second - self.sizes)) / 2),
+            _Expansion(mean, sums[:, :, 0] - mean * mass),
+            _Expansion(growth / (1 + sd), (squares / sd - (second - self.sizes)) / 2),
         ]
         cdf = totals[:, 2:] + (self.rungs / self.n)[:, None]
-        found += [self._quantile(rung, cdf, sums, mass) for rung in self.level_rungs]
-        shift, mcse = zip(*found, strict=True)
-        return np.stack(shift, axis=-1), np.stack(mcse, axis=-1)
+        return found + [self._quantile(rung, cdf, sums, mass) for rung in self.level_rungs]
 
-    def _quantile(
-        self, rung: int, cdf: Floats, sums: Floats, mass: Floats
-    ) -> tuple[Floats, Floats]:
+    def _quantile(self, rung: int, cdf: Floats, sums: Floats, mass: Floats) -> _Expansion:
         """Find the nominal rank at which the weighted CDF reaches the level, and read it off."""
         level, goal = float(self.rungs[rung] / self.n), self.scores[rung]
         sets, columns = np.ogrid[: len(cdf), : self.width]
@@ -190,9 +267,7 @@ class _Ladder:
             terms += gain.astype(np.float32) * (below - reached.astype(np.float32) * mass)
         gain = (self.slopes[rung] / np.exp(normal_logpdf(goal))).astype(np.float32)
         terms -= gain * (self.nominal[:, :, rung + 2] - level * self.sizes)
-        # The gaps between the few draws that the quantile passes are random too.
-        passed = np.maximum(np.abs(rank - level * self.n), 1)
-        return shift, np.sqrt(self._error(terms) ** 2 + shift * shift / passed)
+        return _Expansion(shift, terms, rank - level * self.n)
 
     def _value_at(self, rank: Floats) -> Floats:
         below = np.minimum((rank - 0.5).astype(int), self.n - 2)

@@ -4,10 +4,11 @@ import pymc_sensitivity as pms
 from tests.traces import trace_of
 
 
-def group_of(model, draws, **options):
+def group_of(model, draws, budget=0, **options):
+    """Norms need no moved draws, so by default none are paid for."""
     idata = trace_of(model, **draws)
     return pms.compute_sensitivity(
-        idata, model=model, extend_inferencedata=False, progressbar=False, **options
+        idata, model=model, extend_inferencedata=False, progressbar=False, budget=budget, **options
     )
 
 

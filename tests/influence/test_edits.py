@@ -4,6 +4,7 @@ from scipy import special, stats
 
 from pymc_sensitivity.alternatives.edit_weights import EditablePrior, FamilyShapes, Held
 from pymc_sensitivity.influence.edits import EDITS, element_edits, pooled_edits
+from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.stats.marginals.base import Marginal, StandardNormal
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.reweight import Targets
@@ -109,12 +110,12 @@ def test_a_prior_without_data_leaves_other_quantities_alone():
     assert 3 not in found.status
 
 
-def test_extrapolation_under_far_conflict():
+def test_nothing_is_extrapolated_under_far_conflict():
     # Prior N(0, 1) and y = 12: halving the scale takes the mean from 6 to 2.4.
     z = np.random.default_rng(3).normal(6, 0.5**0.5, 10 * N)
     found = element_edits(z[:, None], StandardNormal(), targets(z))
-    assert found.status[0, 0] == 2
-    assert found.shift[0, 0, 0, 0] == pytest.approx(-3.6, rel=0.1)
+    assert found.status[0, 0] == EditStatus.UNTRUSTED
+    assert np.isnan(found.shift[0, 0, 0]).all()
 
 
 def test_discrete_prior_and_quantities():

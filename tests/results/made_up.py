@@ -53,6 +53,10 @@ def group(draws=None, sites=("s0", "s1", "s2"), quantities=("tau", "g"), seed=0)
         "prior_density": norm.pdf(z),
         "posterior_density": norm.pdf(z, 0.5, 0.5),
         "posterior_sd": np.ones(pairs[1]),
+        "shift_unit": np.ones(pairs[1]),
+        "judged_without_norm": np.zeros(pairs, bool),
+        "edit_description": np.full((pairs[0], 2), "", object),
+        "unsettled": np.full((pairs[0], 2), "", object),
     }
     values["edit_status"][:2] = 1
     values["edit_shift"][2:] = np.nan
@@ -75,6 +79,7 @@ def group(draws=None, sites=("s0", "s1", "s2"), quantities=("tau", "g"), seed=0)
         name: (dim, np.broadcast_to(texts[name], sizes[dim]).astype(object))
         for name, dim in COORDINATES.items()
     }
+    coords["decision_probability"] = "quantity", np.full(pairs[1], np.nan)
     ds = xr.Dataset(
         {name: (dims, values[name]) for name, dims in VARIABLES.items()}, labels | coords
     )

@@ -33,6 +33,12 @@ def stored(roles, quantities=("g",), not_assessed=None):
             "influence": ((*PAIR, "point"), np.zeros((*shape, 1))),
             "reliable": (PAIR, np.ones(shape, bool)),
             "draws_reliable": (PAIR, np.ones(shape, bool)),
+            "judged_without_norm": (PAIR, np.zeros(shape, bool)),
+            "shift_unit": ("quantity", np.full(shape[1], 2.0)),
+            **{
+                name: (("prior", "edit"), np.full((shape[0], len(EDITS)), "", object))
+                for name in ("edit_description", "unsettled")
+            },
             "reason": (PAIR, np.full(shape, "", object)),
             "edit_shift": ((*PAIR, "edit", "statistic"), shift),
             "edit_shift_mcse": ((*PAIR, "edit", "statistic"), shift + 0.02),
@@ -43,6 +49,7 @@ def stored(roles, quantities=("g",), not_assessed=None):
             **labels,
             "role": ("prior", list(roles.values())),
             "quantity_kind": ("quantity", ["continuous"] * shape[1]),
+            "decision_probability": ("quantity", np.full(shape[1], np.nan)),
             "edit": list(EDITS),
             "statistic": list(STATISTICS),
         },
@@ -101,7 +108,8 @@ def test_says_which_edit_moves_what_and_which_way():
 
 def test_an_unreliable_norm_blocks_robust_and_unreliable_draws_block_both():
     group = stored({"tau": "scalar"})
-    group["reliable"][:], group["reason"][:] = False, "far tail"
+    group["reliable"][:] = False
+    group["reason"][:] = "far tail"
     assert diagnosis(group) == "unreliable: far tail"
     move(group, "tau", 1)
     assert diagnosis(group).startswith("sensitive")
@@ -113,7 +121,7 @@ def test_an_unreliable_norm_blocks_robust_and_unreliable_draws_block_both():
 @pytest.mark.parametrize(("sd", "word"), [(0, "constant"), (np.nan, "finite"), (np.inf, "finite")])
 def test_a_degenerate_quantity_is_never_robust(sd, word):
     group = stored({"tau": "scalar"})
-    group["posterior_sd"][:] = sd
+    group["posterior_sd"][:] = group["shift_unit"][:] = sd
     assert diagnosis(group).startswith("unreliable")
     assert word in diagnosis(group)
 
