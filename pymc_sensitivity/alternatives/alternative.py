@@ -19,12 +19,14 @@ from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.second_fit import SecondFit, as_second_fit
 from pymc_sensitivity.alternatives.term_weights import read_weights
 from pymc_sensitivity.alternatives.value_change import Constant, find_constant, read_values
+from pymc_sensitivity.alternatives.whole_edits import STRENGTHS, whole_edits
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.results.names import not_among
+from pymc_sensitivity.model.summed_out import refuse_joint
+from pymc_sensitivity.results.names import match_names, not_among
 from pymc_sensitivity.results.selection import owner_of
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
@@ -162,6 +164,9 @@ def _changes(nominal: Nominal, entries: dict[str, Any]) -> list[Change]:
                 changes.append(_change(nominal, key, key, value))  # A row with a label of its own.
             else:
                 values[_constant(nominal, key)] = value
+        elif key in nominal.priors.potentials and isinstance(value, str):
+            match_names([value], list(STRENGTHS), argument=f"alternatives[{key!r}]")
+            weights[name][key] = STRENGTHS[value]
         elif name not in terms:
             changes.append(_change(nominal, name, key, value))
         elif key != name or not (isinstance(value, Variable) or callable(value)):
@@ -185,10 +190,23 @@ def _constant(nominal: Nominal, key: str) -> Constant:
 def _change(nominal: Nominal, name: str, key: str, value: Any) -> Change:
     fit, priors = nominal.fit, nominal.priors
     if isinstance(value, str):
-        return read_ordinary_edit(fit, priors, key, value)
+        return _named_edit(nominal, key, value)
     if name not in priors.free or (key != name and support_axes(priors.subject(name).dist)):
         return MarginalChange(nominal, name, key, value)
+    refuse_joint(nominal.model, name)
     return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
+
+
+def _named_edit(nominal: Nominal, key: str, edit: str) -> Change:
+    whole = whole_edits(nominal, key).changes if key in nominal.priors.free else {}
+    if edit in whole:
+        return whole[edit]
+    try:
+        return read_ordinary_edit(nominal.fit, nominal.priors, key, edit)
+    except SensitivityError as error:
+        if not whole:
+            raise
+        raise SensitivityError(f"{error} The edits of its constants are {list(whole)}.") from None
 
 
 def _refuse_overlap(changes: Sequence[Change]) -> None:

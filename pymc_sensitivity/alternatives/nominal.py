@@ -17,6 +17,7 @@ from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.posterior import Posterior, log_density_at
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.named_constants import Hyperparameters
+from pymc_sensitivity.model.summed_out import refuse_joint
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.names import not_among
 
@@ -27,8 +28,8 @@ _LISTED_LABELS = 200
 class Nominal:
     """Share one among many changes, and they share their compiled graphs too."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.model, self.priors = fit, fit.model, Priors(fit.model)
+    def __init__(self, fit: Fit, priors: Priors | None = None) -> None:
+        self.fit, self.model, self.priors = fit, fit.model, priors or Priors(fit.model)
         #: Log ratios that take a change's numbers as inputs, under keys of that kind's choosing.
         self.graphs: dict[Any, Any] = {}
         self._terms: dict[str, TensorVariable] = {}
@@ -40,6 +41,7 @@ class Nominal:
                 f"The term of {name!r} cannot be changed, as the model's density cannot be "
                 "evaluated. Fit the alternative, and pass it as (trace, model)."
             )
+        refuse_joint(self.model, name)
         if name not in self._terms:
             self._terms |= log_terms(self.model, [name])
         return self._terms[name]

@@ -11,8 +11,9 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.estimators.constraints import NAMED, Constraint
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
-from pymc_sensitivity.model.priors.catalogue import prior_blocks
+from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.implied import implied_block
+from pymc_sensitivity.model.priors.potentials import Roles
 from pymc_sensitivity.model.quantities import known_dims, select_elements
 from pymc_sensitivity.results.elements import Grid, Listed
 from pymc_sensitivity.results.selection import (
@@ -28,6 +29,8 @@ from pymc_sensitivity.stats.arrays import Ints
 from pymc_sensitivity.stats.doubts import joined
 
 Constraints = Mapping[str, str | Constraint | None] | None
+
+_NO_CURVE = "a Potential has no one-dimensional prior to perturb; what_if can change its strength"
 
 
 @dataclass
@@ -104,25 +107,37 @@ def _measure(noise: Noise) -> str:
 
 
 def plan_rows(
-    fit: Fit, prior_var_names: Names, prior_coords: Coords, constraints: Constraints, seed: int
+    fit: Fit,
+    prior_var_names: Names,
+    prior_coords: Coords,
+    constraints: Constraints,
+    seed: int,
+    roles: Roles = None,
 ) -> tuple[list[Plan], dict[str, str]]:
     """The plans, and the chosen variables that cannot be assessed, with their reasons."""
-    selector = _selector(fit, prior_var_names, prior_coords)
-    names = selector.variables
+    priors = Priors(fit.model, roles)
+    selector = prior_selector(priors, prior_var_names, prior_coords)
+    unplanned = {name: part.reason for name, part in priors.summed_out.items()}
+    for name, potential in priors.potentials.items():
+        unplanned[name] = _NO_CURVE if potential.role == "prior" else potential.omission
+    names = [name for name in selector.variables if name not in unplanned]
     if prior_coords:
         axes = [fit.axes(name) for name in names if name not in fit.missing]
         selector.refuse_unknown_dims(known_dims(fit, axes))
-    free = [name for name in names if fit.model[name] in fit.model.free_RVs]
+    free = priors.free.keys() & set(names)
     implied = [
         implied_block(
-            fit.model, name, seed, select_elements(fit, name, prior_coords, "prior_coords")
+            fit.model, name, seed, select_elements(fit, name, prior_coords, "prior_coords"), roles
         )
         for name in names
         if name not in free
     ]
     usable: dict[str, list[PriorBlock]] = {}
     not_assessed: dict[str, str] = {}
-    for block in [*(prior_blocks(fit.model, free) if free else []), *implied]:
+    for block in [
+        *(b for name in priors.free if name in free for b in priors.blocks(name)),
+        *implied,
+    ]:
         if reason := block.reason if isinstance(block, NotAssessed) else _lack(fit, block):
             not_assessed[block.variable] = reason
         elif isinstance(block, PriorBlock):
@@ -130,20 +145,22 @@ def plan_rows(
     plans = [plan for blocks in usable.values() for plan in _plans(fit, blocks, selector)]
     if prior_coords and usable and not plans:
         raise SensitivityError(f"prior_coords={prior_coords!r} leaves no prior.")
+    not_assessed |= {name: unplanned[name] for name in selector.variables if name in unplanned}
     _constrain(plans, constraints, not_assessed)
     return plans, not_assessed
 
 
-def _selector(fit: Fit, names: Names, coords: Coords) -> Selector:
-    """Choose among the free variables. A Deterministic has an implied prior only when named."""
-    model = fit.model
+def prior_selector(priors: Priors, names: Names, coords: Coords) -> Selector:
+    """Choose among the priors. A Deterministic has an implied prior only when named."""
+    model = priors.model
     asked = {
         name if name in model.named_vars else owner_of(name, model.named_vars)
         for name in as_list(names)
         if isinstance(name, str)
     }
     derived = [v for v in model.deterministics if v.name in asked]
-    available = [v.name for v in (*model.free_RVs, *derived)]
+    potentials = [p.name for p in priors.potentials.values() if p.role == "prior" or p.omission]
+    available = [*priors.free, *(v.name for v in derived), *priors.summed_out, *potentials]
     return Selector(available, names, coords=coords, prefix="prior_")
 
 

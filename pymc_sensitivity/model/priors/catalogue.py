@@ -14,20 +14,24 @@ from pymc_sensitivity.model.priors import declared
 from pymc_sensitivity.model.priors.blocks import Learned, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.declared import Reshaper, Reshaping
 from pymc_sensitivity.model.priors.learned import Learning
+from pymc_sensitivity.model.priors.potentials import Roles, potentials_of
 from pymc_sensitivity.model.priors.random_effects import Scales
 from pymc_sensitivity.model.priors.rules.dispatch import blocks_of, subject_of, support_of
 from pymc_sensitivity.model.priors.rules.law import Declined
 from pymc_sensitivity.model.priors.rules.standardise import Subject
+from pymc_sensitivity.model.summed_out import sharing_a_density, summed_out
+
+_SECOND_FIT = "fit the model with another prior, and give that fit to what_if"
 
 
 def prior_blocks(
-    model: pm.Model, names: Collection[str] | None = None
+    model: pm.Model, names: Collection[str] | None = None, roles: Roles = None
 ) -> list[PriorBlock | NotAssessed]:
     """The priors of the named free variables, or of all of them, in the model's order.
 
     Most variables have one block. A time series or an LKJ factor has two.
     """
-    priors = Priors(model)
+    priors = Priors(model, roles)
     if unknown := [name for name in names or () if name not in priors.free]:
         raise SensitivityError(
             f"{unknown[0]!r} is not a free variable of the model. Its free variables are "
@@ -40,8 +44,8 @@ def prior_blocks(
 class Priors:
     """Joins each variable's own rule to what the rest of the model does with the variable."""
 
-    def __init__(self, model: pm.Model) -> None:
-        self.model = model
+    def __init__(self, model: pm.Model, roles: Roles = None) -> None:
+        self.model, self.potentials = model, potentials_of(model, roles)
         self.free = {variable.name: variable for variable in model.free_RVs}
         self.variables = set(model.basic_RVs)
         self._subjects: dict[str, Subject] = {}
@@ -56,12 +60,24 @@ class Priors:
     def blocks(self, name: str) -> list[PriorBlock | NotAssessed]:
         return [self._in_context(b) if isinstance(b, PriorBlock) else b for b in self._rule(name)]
 
+    @cached_property
+    def summed_out(self) -> dict[str, NotAssessed]:
+        """The priors that `marginalize` took out of the model."""
+        cause = "it was summed out of the model, so the trace has no draws of it"
+        return {
+            name: NotAssessed(name, "summed out", cause, _SECOND_FIT)
+            for name in summed_out(self.model.basic_RVs)
+        }
+
     def _rule(self, name: str) -> list[PriorBlock | NotAssessed]:
         if name not in self._ruled:
             subject, variable = self.subject(name), self.free[name]
             try:
                 if declared.is_imputed(self.model, variable):
                     raise Declined("it holds imputed data, which is not a prior", can_be_drawn=True)
+                if joint := sharing_a_density(self.model, variable):
+                    cause = f"summing out left {' and '.join(joint)} with only a joint density"
+                    raise Declined(cause, _SECOND_FIT)
                 blocks = blocks_of(subject, self.model.rvs_to_transforms[variable])
                 self._ruled[name] = [
                     self._with_random_effect(b) if isinstance(b, PriorBlock) else b for b in blocks
@@ -107,9 +123,10 @@ class Priors:
         causes: list[tuple[list[Variable], Reshaping]] = [
             ([self.free[name]], Reshaping(how, name)) for name, how in self._narrowings.items()
         ]
-        for potential in self.model.potentials:
-            if not declared.is_likelihood(self.model, potential):
-                touched = self.variables.intersection(sources([potential], stop=self.variables))
+        for potential in self.potentials.values():
+            if potential.role != "likelihood":
+                read = sources([potential.variable], stop=self.variables)
+                touched = self.variables.intersection(read)
                 causes.append((list(touched), Reshaping(Reshaper.POTENTIAL, potential.name)))
         for name, variable in self.free.items():
             if self._is_unnormalised(name):

@@ -10,28 +10,20 @@ import pymc as pm
 from pymc.distributions import transforms
 from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.multivariate import LKJCorrRV, SimplexContinuous
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.shape import Reshape
 
 from pymc_sensitivity.model.compat import (
     LKJCholeskyCovRV,
-    XIndex,
     default_transform,
     transform_type,
 )
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.operations import (
-    INDEXING,
     MADE_POSITIVE,
-    SCATTERS,
-    SHAPES,
     VIEWS,
-    is_custom_op,
     made_by,
     unwrap,
 )
@@ -125,36 +117,6 @@ def lineage(starts: list[Variable], variables: set[Variable]) -> list[Variable]:
             found[variable] = None
             stack.extend(parents_of(variable, variables))
     return list(found)
-
-
-def is_likelihood(model: pm.Model, potential: Variable) -> bool:
-    """Whether a Potential reads data: an observed variable, `pm.Data`, or an array of numbers.
-
-    Arrays that only index do not count, so that a smoothness penalty is a prior. A user's own
-    operation does, since it keeps its data out of sight.
-    """
-    observed, free = set(model.observed_RVs), set(model.free_RVs)
-    seen, stack = set(), [potential]
-    while stack:
-        variable = stack.pop()
-        if variable in seen or variable in free:
-            continue
-        seen.add(variable)
-        if variable in observed:
-            return True
-        if isinstance(variable, Constant | SharedVariable) and hasattr(variable.type, "ndim"):
-            if np.unique(constant_value(variable)).size > 1:  # type: ignore[arg-type]
-                return True
-        elif (node := variable.owner) is not None and not made_by(variable, *SHAPES):
-            if is_custom_op(node.op):
-                return True
-            if made_by(variable, *INDEXING, XIndex, Alloc, Reshape):
-                stack.append(node.inputs[0])
-            elif made_by(variable, *SCATTERS):
-                stack.extend(node.inputs[:2])
-            else:
-                stack.extend(node.inputs)
-    return False
 
 
 def is_positive(tensor: Variable) -> bool:

@@ -14,6 +14,7 @@ from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.declared import lineage
+from pymc_sensitivity.model.priors.potentials import Roles
 from pymc_sensitivity.model.priors.simulate import Simulation
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunk_size
@@ -33,7 +34,7 @@ _REMEDY = "Name the free variables in prior_var_names instead."
 
 
 def implied_block(
-    model: pm.Model, name: str, seed: int = 0, elements: Ints | None = None
+    model: pm.Model, name: str, seed: int = 0, elements: Ints | None = None, roles: Roles = None
 ) -> PriorBlock:
     """The marginal prior of a Deterministic, or of some flat elements of it, by simulation.
 
@@ -41,7 +42,7 @@ def implied_block(
     """
     if name not in [variable.name for variable in model.deterministics]:
         raise SensitivityError(f"{name!r} is not a Deterministic of the model.")
-    priors = Priors(model)
+    priors = Priors(model, roles)
     simulation, rng = Simulation(priors, model[name]), np.random.default_rng(seed)
     refuse = partial(_refusal, name)
     if obstacle := _obstacle(priors, simulation.variables):
@@ -117,11 +118,11 @@ def _obstacle(priors: Priors, variables: list[Variable]) -> str:
         for block in priors.blocks(name):
             if isinstance(block, NotAssessed) and not block.can_be_drawn:
                 return f"it depends on {name}, and {block.cause}"
-    observed = set(model.observed_RVs)
-    for potential in model.potentials:
-        read = [v for v in sources([potential], stop=priors.variables) if v in priors.variables]
+    for potential in priors.potentials.values():
+        found = sources([potential.variable], stop=priors.variables)
+        read = [v for v in found if v in priors.variables]
         # Beside observed variables, a Potential that reads other numbers may be either.
-        in_doubt = observed and observed.isdisjoint(read)
+        in_doubt = model.observed_RVs and potential.guess
         if in_doubt and not set(lineage(read, priors.variables)).isdisjoint(variables):
             return f"the Potential {potential.name} may be a part of the prior"
     return ""

@@ -120,6 +120,8 @@ def _term(subject: Subject, derive: Callable[..., Any]) -> _Term | None:
         graph = derive(dist, value, warn_rvs=False)
     except (NotImplementedError, RuntimeError, TypeError):
         return None
+    if isinstance(graph, tuple):  # A marginalised density has a term for each dependent variable.
+        graph = graph[0]
     # The user's function may also reach the model's variables through its closure.
     (graph,) = rebuild([graph], restore)
     return _Term(value, graph)
