@@ -94,9 +94,9 @@ def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
         return {}
 
     def is_moved(site: Site) -> bool:
-        last = site.path[-1] if site.path else ""
-        # A time series has rows for its start, and a factor only rescales a parent.
-        if last in (*_STRUCTURE, "factor") or site.path[:1] == ("init_dist",):
+        last = next((part for part in reversed(site.path) if part != "factor"), "")
+        # A time series has rows for its start.
+        if last in _STRUCTURE or site.path[:1] == ("init_dist",):
             return True
         if last == "w":
             return False

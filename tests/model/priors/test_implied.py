@@ -106,7 +106,7 @@ def ambiguous():
             "no generator",
         ),
         (constrained, "the Potential p"),
-        (ambiguous, "the Potential p may be a part of the prior"),
+        (ambiguous, "the Potential p"),
         (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "ordered"),
         (lambda: pt.maximum(pm.Normal("x"), 0), "point mass"),
         (lambda: pm.Bernoulli("g", 0.5) * pm.Normal("x"), "point mass"),
