@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
+from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
 from pymc_sensitivity.alternatives.change import Change
-from pymc_sensitivity.alternatives.edit_weights import Held
+from pymc_sensitivity.alternatives.edit_weights import EditablePrior, Held
 from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.alternatives.ordinary_edits import family_holding
 from pymc_sensitivity.alternatives.term_weights import TermWeights
@@ -90,7 +91,8 @@ def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
         return {}
     block, joint = blocks[-1], bool(support_axes(dist))
     held = None if block.pool is None else family_holding(block, Held(*block.pool.learned()))
-    if not (joint or held is not None or "w" in named_parameters(dist)):
+    own_sigma = "w" in named_parameters(dist) or _is_wide_lognormal(dist, block)
+    if not (joint or held is not None or own_sigma):
         return {}
 
     def is_moved(site: Site) -> bool:
@@ -98,7 +100,7 @@ def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
         # A time series has rows for its start.
         if last in _STRUCTURE or site.path[:1] == ("init_dist",):
             return True
-        if last == "w":
+        if last == "w" or (last == "sigma" and own_sigma):
             return False
         if held is None:
             return not joint or (block.pool is not None and last not in _SHAPES)
@@ -113,6 +115,14 @@ def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
     for site in sites:
         labels[site.constant].append(".".join(site.path) or str(site.constant.name))
     return {"=".join(dict.fromkeys(labels[site.constant])): site for site in sites}
+
+
+def _is_wide_lognormal(dist: TensorVariable, block: PriorBlock) -> bool:
+    """Both a change of its scale and a push from its bound only move its logarithm."""
+    if not isinstance(dist.owner.op, pm.LogNormal):
+        return False
+    marginal = block.elements.marginal.take(np.arange(1))
+    return "more mass near lower bound" in EditablePrior(marginal).ratios(np.ones((1, 1)))
 
 
 def _is_dirichlet(nominal: Nominal, name: str) -> bool:

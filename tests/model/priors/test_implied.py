@@ -92,7 +92,7 @@ def constrained():
 
 def ambiguous():
     x = pm.Normal("x", shape=2)
-    pm.Potential("p", -((x - np.array([1.0, 2.0])) ** 2))
+    pm.Potential("p", -((x.sum() - np.array([1.0, 2.0, 3.0])) ** 2))
     pm.Normal("y", x, observed=[0.0, 0.0])
     return x
 
@@ -106,7 +106,7 @@ def ambiguous():
             "no generator",
         ),
         (constrained, "the Potential p"),
-        (ambiguous, "the Potential p"),
+        (ambiguous, "the Potential p may be a part of the prior"),
         (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "ordered"),
         (lambda: pt.maximum(pm.Normal("x"), 0), "point mass"),
         (lambda: pm.Bernoulli("g", 0.5) * pm.Normal("x"), "point mass"),
