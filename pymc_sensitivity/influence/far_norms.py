@@ -34,7 +34,8 @@ def mend_far_norms(setting: Setting, plan: Plan, rows: PriorRows, may_evaluate: 
         return
     mean, variance = rows.spread.centre, rows.spread.sd**2
     suspect = may_rise(mean, variance) & (np.abs(mean) > LEAST_PULL) & (rows.mixing == "")
-    for row in plan.first_element + np.flatnonzero(suspect[plan.first_element :]):
+    suspect[: plan.first_element] = False
+    for row in np.flatnonzero(suspect).tolist():
         element = int(plan.elements[row - plan.first_element])
         far = far_likelihood(setting.fit, plan.block, element) if may_evaluate else None
         if far is None:

@@ -176,7 +176,8 @@ def _follow(fit: Fit, block: PriorBlock, element: int) -> FarLikelihood | None:
     slope, offset = np.polyfit(on_line, drawn, 1)
     bounded = np.isfinite(np.broadcast_arrays(*marginal.support)).any()
     reach = _LOG_REACH * abs(slope) if bounded else np.inf
-    axis = _Axis(marginal, line, slope, offset, (drawn.min() - reach, drawn.max() + reach))
+    limits = float(drawn.min() - reach), float(drawn.max() + reach)
+    axis = _Axis(marginal, line, slope, offset, limits)
     ridge = Ridge.of(peaks.landscape, index, axis.log_prior)
     found = FarLikelihood(
         posterior, ridge, ridge.follow(centre_and_scale(posterior.draws)[0]), axis

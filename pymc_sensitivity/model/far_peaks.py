@@ -159,7 +159,7 @@ class FarPeaks:
         """Along each element and principal axis, random effects aside."""
         if name not in self._moments:
             blocks = [] if name in self.fit.missing else self._priors.blocks(name)
-            parts = [np.empty((2, 0))]
+            parts: list[Floats] = [np.empty((2, 0))]
             for block in blocks:
                 if isinstance(block, PriorBlock) and is_followed(block):
                     runs = chunks(block.elements.size, self.fit.n_rows, at_least=_MOST_JOINT)
