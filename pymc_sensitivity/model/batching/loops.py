@@ -39,8 +39,9 @@ def scan(node: Apply, batched: Sequence[bool], compiler: Compiler) -> Step:
     taps_read = [*info.mit_mot_in_slices, *info.mit_sot_in_slices, *info.sit_sot_in_slices]
     taps_written = [*info.mit_mot_out_slices]
     taps_written += [(0,)] * (len(taps_read) - len(taps_written))
-    edges = np.cumsum([0, info.n_seqs, len(taps_read), info.n_untraced_sit_sot, info.n_nit_sot])
     states_in = graph.inputs[info.n_seqs : len(graph.inputs) - info.n_non_seqs]
+    n_carried = len(states_in) - sum(map(len, taps_read))
+    edges = np.cumsum([0, info.n_seqs, len(taps_read), n_carried, info.n_nit_sot])
     with_draws = [
         *batched[1 : 1 + info.n_seqs],
         *map(is_array, states_in),
