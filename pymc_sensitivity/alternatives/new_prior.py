@@ -16,6 +16,7 @@ from pytensor.tensor import TensorVariable
 from pymc_sensitivity.alternatives.nominal import position_of
 from pymc_sensitivity.alternatives.other_libraries import as_pymc
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.compat import is_marginalised
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import (
@@ -72,6 +73,11 @@ def read_new_prior(fit: Fit, priors: Priors, key: str, given: Any) -> NewPrior:
     variable, old = priors.free[name], priors.subject(name)
     if name in fit.missing:
         raise SensitivityError(f"The trace has no draws of {name!r}: {fit.missing[name]}.")
+    if is_marginalised(variable.owner.op):
+        raise SensitivityError(
+            f"{name!r} depends on a marginalised variable, so it has no prior of its own to "
+            "replace. Fit the other model, and pass its trace as the alternative."
+        )
     given = as_pymc(given, fit.model, name)
     is_function = callable(given) and not isinstance(given, type)
     dist = _of_parents(given, variable, priors) if is_function else given

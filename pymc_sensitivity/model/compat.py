@@ -74,6 +74,7 @@ __all__ = [
     "dispatch_logprob",
     "draw_shape",
     "inner_graph",
+    "is_marginalised",
     "print_name",
     "transform_type",
     "vectorize_node",
@@ -100,6 +101,14 @@ def transform_type(transform: Any) -> type:
     if kind.__module__ == "pymc.dims.distributions.transforms":
         return getattr(transforms, kind.__name__, kind)
     return kind
+
+
+def is_marginalised(op: Any) -> bool:
+    """Whether pymc-extras made it, for all that depend on a variable which it has summed out."""
+    return any(
+        kind.__name__ == "MarginalRV" and kind.__module__.startswith("pymc_extras.")
+        for kind in type(op).__mro__
+    )
 
 
 def print_name(op: Any) -> str:
