@@ -1,5 +1,6 @@
 from . import examples as examples
 from .alternatives.compare_levels import compare_levels as compare_levels
+from .alternatives.sweep import sweep as sweep
 from .alternatives.what_if import what_if as what_if
 from .asymptotic.compute import asymptotic_influence as asymptotic_influence
 from .attachment import attach as attach
@@ -14,6 +15,7 @@ from .plots.influence import plot_influence as plot_influence
 from .plots.levels import plot_levels as plot_levels
 from .plots.norms import plot_norms as plot_norms
 from .plots.predictive import plot_predictive as plot_predictive
+from .plots.sweep import plot_sweep as plot_sweep
 from .plots.what_if import plot_what_if as plot_what_if
 from .predictive.compute import compute_predictive_sensitivity as compute_predictive_sensitivity
 from .reporting.page import report as report

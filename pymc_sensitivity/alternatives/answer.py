@@ -14,12 +14,16 @@ from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.importance import Weights
-from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, jackknife_error
 from pymc_sensitivity.stats.usable import quantity_doubts
 
 #: The share of a posterior at which a simulated prior may be extrapolated: less than lies beyond
 #: either end of a 95% interval.
 MOST_EXTRAPOLATED = 0.02
+NOT_RECOMPUTABLE = (
+    "the quantity cannot be computed from the free variables, so it cannot follow "
+    "moved draws: give it as an expression, or as a function of the posterior"
+)
 
 
 class Method(StrEnum):
@@ -31,8 +35,17 @@ class Method(StrEnum):
 
 
 @dataclass(frozen=True)
+class Pooled:
+    """Weights on the draws of several nearby posteriors, laid end to end."""
+
+    fits: tuple[Fit, ...]
+    weights: Floats
+    batches: Batches
+
+
+@dataclass(frozen=True)
 class Answer:
-    """Weights on the nominal draws, or draws of its own."""
+    """Weights on the nominal draws, or draws of its own, or weights on a pool of both."""
 
     alternative: Alternative
     method: Method
@@ -53,6 +66,7 @@ class Answer:
     steps: int = 0
     #: If its draws are of two modes: weights on them that move the odds by one standard error.
     odds_error: Floats | None = None
+    pooled: Pooled | None = None
     note: str = ""
 
     @property
@@ -110,10 +124,7 @@ class Answer:
             assert self.fit is not None
             values = self.alternative.quantities_at(quantities, self.fit)
             known = quantities.redrawable
-            lack = (
-                "the quantity cannot be computed from the free variables, so it cannot follow "
-                "moved draws: give it as an expression, or as a function of the posterior"
-            )
+            lack = NOT_RECOMPUTABLE
             where = " under the alternative"
         own = [doubt.worded(after=where) for doubt in quantity_doubts(values, self.n_chains)]
         own = [replace(doubt, text=np.where(known, doubt.text, "")) for doubt in own]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -57,6 +57,12 @@ class Engine:
     @cached_property
     def mover(self) -> Mover:
         return Mover(self.fit)
+
+    def with_seed(self, random_seed: int) -> Self:
+        """An engine with other random numbers, which shares what this one has compiled."""
+        other = replace(self, random_seed=random_seed)
+        vars(other)["mover"] = self.mover
+        return other
 
     def answers(
         self,

@@ -1,10 +1,12 @@
 """What an alternative does to the mean, the sd and the quantiles of each quantity."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
-from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.answer import NOT_RECOMPUTABLE, Answer, Method
+from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Bools, Floats
@@ -12,6 +14,7 @@ from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.importance import Weights
 from pymc_sensitivity.stats.monte_carlo import (
+    Batches,
     Estimate,
     batch_means_error,
     jackknife_error,
@@ -43,15 +46,23 @@ class Effect:
 class Shifts:
     """Compares any number of answers with the nominal draws of some quantities."""
 
-    def __init__(self, fit: Fit, quantities: Quantities, prob: float = 0.95) -> None:
-        self.fit, self.quantities = fit, quantities
+    def __init__(
+        self, fit: Fit, quantities: Quantities, prob: float = 0.95, batches: Batches | None = None
+    ) -> None:
+        if not (isinstance(prob, Real | float) and 0 < float(prob) < 1):
+            raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
+        self.fit, self.quantities, self.prob = fit, quantities, float(prob)
         self.levels = ((1 - prob) / 2, 0.5, (1 + prob) / 2)
         self.events = np.array(quantities.kinds) == "probability"
         with np.errstate(all="ignore"):
-            self.batches = batches_for(quantities.values, fit.n_chains)
+            self.batches = batches or batches_for(quantities.values, fit.n_chains)
         self._draws = SortedDraws(quantities.values, self.batches)
         self._drawn = self._draws.summary(self.levels)
         self.nominal = _where_they_exist(self._drawn.value, has_moments(quantities.values))
+        self._pool: tuple[tuple[Fit, ...], SortedDraws] | None = None
+
+    def of_some(self, kept: Bools) -> "Shifts":
+        return Shifts(self.fit, self.quantities.take(kept), self.prob, self.batches)
 
     def nominal_estimate(self) -> Estimate:
         """The nominal statistics with their errors, and the doubts about each quantity."""
@@ -66,7 +77,7 @@ class Shifts:
             return True
         if weights.efficiency[0] < LEAST_EFFICIENCY:
             return False
-        shift = self._weighted(weights.values[0])[1]
+        shift = self._weighted(weights.values[0], self._draws)[1]
         sd, size = self._drawn.value[:, [1]], np.abs(shift.value)
         rough = shift.mcse > np.maximum(PRECISE_SDS * sd, PRECISE_SHARE * size)
         # An event's quantiles jump, and new draws would leave the nominal ones' own error.
@@ -75,8 +86,12 @@ class Shifts:
 
     def of(self, answer: Answer) -> Effect:
         with np.errstate(all="ignore"):
-            reweighted = answer.method is Method.REWEIGHTED
-            effect = self._reweighted(answer) if reweighted else self._redrawn(answer)
+            if answer.pooled is not None:
+                effect = self._pooled(answer)
+            elif answer.method is Method.REWEIGHTED:
+                effect = self._reweighted(answer)
+            else:
+                effect = self._redrawn(answer)
             if answer.simulated:
                 effect = self._with_simulation_error(answer, effect)
         statistics = _where_they_exist(effect.statistics, effect.moments)
@@ -121,10 +136,8 @@ class Shifts:
             if doubt.cause is not Cause.HEAVY_TAIL
         )
 
-    def _weighted(self, weights: Floats, values: Floats | None = None) -> tuple[Summary, Estimate]:
+    def _weighted(self, weights: Floats, draws: SortedDraws) -> tuple[Summary, Estimate]:
         """The noise that the nominal and the reweighted figures share cancels in the shift."""
-        same = values is None or values is self.quantities.values
-        draws = self._draws if same else SortedDraws(np.asarray(values), self.batches)
         own = draws.summary(self.levels, weights)
         error = batch_means_error(own.deviations - self._drawn.deviations)
         return own, Estimate(own.value - self._drawn.value, error)
@@ -139,13 +152,32 @@ class Shifts:
             blank = np.full(self.nominal.shape, np.nan)
             shift = Estimate(blank, blank, answer.doubts)
             return Effect(blank, blank, shift, np.isnan(blank[:, :2]))
-        own, shift = self._weighted(weights, values)
+        same = values is self.quantities.values
+        draws = self._draws if same else SortedDraws(values, self.batches)
+        return self._under_weights(weights, draws, doubts)
+
+    def _pooled(self, answer: Answer) -> Effect:
+        assert answer.pooled is not None
+        fits, alternative, chosen = answer.pooled.fits, answer.alternative, self.quantities
+        varies = any(chosen.reads(data).any() for data in alternative.data)
+        if varies or self._pool is None or list(map(id, self._pool[0])) != list(map(id, fits)):
+            values = [alternative.quantities_at(chosen, fit, fit is self.fit) for fit in fits]
+            self._pool = fits, SortedDraws(np.concatenate(values), answer.pooled.batches)
+        draws = self._pool[1]
+        lost = ~np.isfinite(draws.values).all(axis=0)
+        doubt = Doubt.where(lost, Cause.NOT_COMPUTED, NOT_RECOMPUTABLE)
+        return self._under_weights(answer.pooled.weights, draws, (doubt,))
+
+    def _under_weights(
+        self, weights: Floats, draws: SortedDraws, doubts: tuple[Doubt, ...]
+    ) -> Effect:
+        own, shift = self._weighted(weights, draws)
         # An event may hold in one more draw, or in one fewer.
         one_draw = self.events / len(weights)
         shift.mcse[:, 0] = np.hypot(shift.mcse[:, 0], one_draw * np.abs(weights - 1).max())
         mcse = own.mcse
         mcse[:, 0] = np.hypot(mcse[:, 0], one_draw * weights.max())
-        return Effect(own.value, mcse, shift.doubted(*doubts), has_moments(values, weights))
+        return Effect(own.value, mcse, shift.doubted(*doubts), has_moments(draws.values, weights))
 
     def _redrawn(self, answer: Answer) -> Effect:
         values, doubts = answer.draws_of(self.fit, self.quantities)

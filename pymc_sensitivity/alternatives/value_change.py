@@ -60,17 +60,21 @@ class Constant:
 
     @cached_property
     def limits(self) -> tuple[float, float]:
-        """The range in which the model has a density: (0, 1), (0, inf) or the whole line."""
+        """The range in which it makes sense: (0, 1), (0, inf) or the whole line."""
         value, constant = self.value, self.whole.site.constant
-
-        def allows(number: float) -> bool:
-            return ValueChange(self.nominal, {self: np.array(number)}).has_density()
-
         powers = (unwrap(p) for p in self.nominal.model.potentials if made_by(unwrap(p), ps.Mul))
         is_power = any(constant in map(unwrap, power.owner.inputs) for power in powers)
-        if value.min() < 0 or (not is_power and allows(-max(1.0, float(value.max())))):
+        if value.min() < 0 or (not is_power and self.allows(-max(1.0, float(value.max())))):
             return -np.inf, np.inf
-        return 0.0, 1.0 if value.max() <= 1 and not allows(1.5) else np.inf
+        return 0.0, 1.0 if value.max() <= 1 and (is_power or not self.allows(1.5)) else np.inf
+
+    @property
+    def step(self) -> float:
+        """A change of ordinary size."""
+        return float(self.nominal.constants.step(self.whole).flat[self.position or 0])
+
+    def allows(self, number: float) -> bool:
+        return ValueChange(self.nominal, {self: np.array(number)}).has_density()
 
     def change(self, value: Any) -> "ValueChange":
         return read_values(self.nominal, {self: value}, ())

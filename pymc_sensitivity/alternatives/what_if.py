@@ -1,8 +1,7 @@
 """The posterior under named alternative priors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ from pymc_sensitivity.alternatives.densities import stored_curve, worth_drawing
 from pymc_sensitivity.alternatives.engine import Engine, Refit
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
 from pymc_sensitivity.decision import Decision
-from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
-from pymc_sensitivity.model.quantities import select_quantities
+from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, as_list
 from pymc_sensitivity.stats.arrays import Bools
@@ -53,7 +51,9 @@ def what_if(
         Each maps free variables, or elements such as ``"mu[active]"``, to a ``.dist``. For a
         variable with random parents, a distribution replaces its standardised noise, and a function
         of the parents replaces its whole conditional. Or it is a second fit: a trace, or
-        ``(trace, model)``. An outer dict names the alternatives.
+        ``(trace, model)``. An outer dict names the alternatives. A key may also be a
+        hyperparameter, a ``pm.Data``, a Deterministic, a Potential or an observed variable: see
+        :doc:`alternatives`.
     model : pymc.Model or bambi.Model, optional
         Defaults to the model in context.
     var_names, filter_vars, coords, quantities, decisions : optional
@@ -82,8 +82,6 @@ def what_if(
     >>> result = pms.what_if(idata, {"tau": pm.HalfNormal.dist(1)}, model=model)
     >>> pms.summary(result)
     """
-    if not isinstance(prob, Real) or not 0 < prob < 1:
-        raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
     fit = bind(idata, model)
     engine = Engine(fit, random_seed, refit, sample_kwargs or {})
     read = read_alternatives(fit, alternatives)
@@ -97,24 +95,29 @@ def what_if(
     )
     shifts = Shifts(fit, chosen, prob)
     answers = engine.answers(read, progressbar, shifts.precise)
-    by_name = any(not name.startswith("~") for name in as_list(var_names))
-    own = {*(quantities or ()), *(decisions or ())}
-    named = np.array([by_name or element.variable in own for element in chosen.elements])
     settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
-    return _result(shifts, answers, settings, named)
+    named = asked_for(chosen, var_names, quantities, decisions)
+    return compared(shifts, answers, settings, named, worth_drawing(chosen, named))
+
+
+def asked_for(chosen: Quantities, var_names: Names, *own: Mapping[str, Any] | None) -> Bools:
+    """Which quantities the user named."""
+    by_name = any(not name.startswith("~") for name in as_list(var_names))
+    names = {name for given in own for name in given or ()}
+    return np.array([by_name or element.variable in names for element in chosen.elements])
 
 
 def _effects(
-    shifts: Shifts, answers: list[Answer], named: Bools, prob: float
+    shifts: Shifts, answers: list[Answer], drawn: Iterable[int]
 ) -> tuple[list[Effect], dict[str, Any]]:
     """Each answer's effect, and some quantities' densities, taken while its draws are at hand."""
-    chosen, effects = shifts.quantities, []
+    chosen, prob, effects = shifts.quantities, shifts.prob, []
     curves: dict[int, dict[str, Any]] = {
         at: {
             "nominal": stored_curve(chosen.values[:, at], None, shifts.nominal[at], prob),
             "alternatives": {},
         }
-        for at in worth_drawing(chosen, named)
+        for at in drawn
     }
     for answer in answers:
         effect = shifts.of(answer)
@@ -129,11 +132,16 @@ def _effects(
     return effects, {chosen.elements[at].label: own for at, own in curves.items()}
 
 
-def _result(
-    shifts: Shifts, answers: list[Answer], settings: dict[str, Any], named: Bools
+def compared(
+    shifts: Shifts,
+    answers: list[Answer],
+    settings: dict[str, Any],
+    named: Bools,
+    drawn: Iterable[int],
 ) -> xr.Dataset:
+    """The result for some answers, with the posterior densities of the `drawn` quantities."""
     chosen, nominal = shifts.quantities, shifts.nominal_estimate()
-    effects, densities = _effects(shifts, answers, named, settings["prob"])
+    effects, densities = _effects(shifts, answers, drawn)
     shift = stacked([effect.shift for effect in effects])
     values = np.array([effect.statistics for effect in effects])
     errors = np.where(np.isnan(values), np.nan, [effect.mcse for effect in effects])

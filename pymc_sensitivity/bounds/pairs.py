@@ -6,6 +6,8 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
+from pymc_sensitivity.alternatives.nominal import Nominal
+from pymc_sensitivity.alternatives.value_change import find_constant
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method, evaluates_density
 from pymc_sensitivity.influence.density import Density
@@ -15,7 +17,7 @@ from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hard_bounds import binding_bounds
 from pymc_sensitivity.model.quantities import DEFAULT_ROOM, Quantities, select_quantities
-from pymc_sensitivity.results.selection import Coords, Names
+from pymc_sensitivity.results.selection import Coords, Names, as_list
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt
@@ -55,6 +57,14 @@ class PriorDraws:
         return cls(block, element, marginal, z[:, 0], scores[:, 0], doubts)
 
 
+def refuse_constant(fit: Fit, name: str) -> None:
+    if find_constant(Nominal(fit), name) is not None:
+        raise SensitivityError(
+            f"{name!r} is a number in the model, and this call changes the shape of a prior. To "
+            f"find the value at which a decision flips, use sweep(idata, {name!r}, decisions=...)."
+        )
+
+
 @dataclass(frozen=True)
 class Pairs:
     """Each prior that can be changed alone, with each quantity."""
@@ -82,6 +92,9 @@ class Pairs:
         if method not in get_args(Method):
             raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
         fit = bind(idata, model)
+        for name in as_list(prior_var_names):
+            if name not in fit.model.named_vars or fit.model[name] in fit.model.data_vars:
+                refuse_constant(fit, name)
         method = method if evaluates_density(fit, method) else "series"
         every_plan, not_assessed = plan_rows(fit, prior_var_names, prior_coords, None, 0)
         plans, refused = _changeable(every_plan, named=prior_var_names is not None)

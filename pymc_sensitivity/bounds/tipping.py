@@ -16,7 +16,7 @@ from pymc_sensitivity.bounds.extremes import (
 )
 from pymc_sensitivity.bounds.half_samples import estimate, sampling_error
 from pymc_sensitivity.bounds.integrands import Integrands
-from pymc_sensitivity.bounds.pairs import Pairs
+from pymc_sensitivity.bounds.pairs import Pairs, refuse_constant
 from pymc_sensitivity.bounds.result import (
     NO_ESTIMATE,
     Answer,
@@ -34,6 +34,7 @@ from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.compute import Method
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
+from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.results.builder import Kind
 from pymc_sensitivity.results.numbers import plus_minus, to_precision
@@ -132,6 +133,8 @@ def tipping_point(
     if decisions and probability is not None:
         raise SensitivityError('A decision tips by its probability, so leave statistic as "mean".')
     only = None
+    if isinstance(threshold, str):
+        refuse_constant(bind(idata, model), threshold)
     if isinstance(threshold, Mapping) and var_names is None:
         own = [
             name

@@ -94,7 +94,7 @@ class Differentiator(Hyperparameters):
         except _NO_GRADIENT:
             gradient = np.full((self.fit.n_rows, *hyper.value.shape), np.nan)
         positions, gradient = _free_elements(hyper, gradient)
-        step = self._step(hyper)
+        step = self.step(hyper)
         if bounded:
             step = np.full(step.shape, _spread(self._draws(bounded[:1])[0]).mean())
         elements = self.elements(hyper)
@@ -136,14 +136,6 @@ class Differentiator(Hyperparameters):
             {name: term for name, term in zip(terms, cut, strict=True) if plain in sources([term])},
             dict(zip(self.dists, dists, strict=True)),
         )
-
-    def _step(self, hyper: Hyperparameter) -> Floats:
-        if hyper.site.scale is None:
-            return np.where(hyper.value == 0, 1, np.abs(hyper.value))
-        scale = self.fit.evaluate(rebuild([hyper.site.scale], self.restore))[0].mean(axis=0)
-        if scale.size == hyper.value.size:
-            return np.asarray(scale).reshape(hyper.value.shape)
-        return np.full(hyper.value.shape, scale.mean())
 
 
 def _is_symmetric(hyper: Hyperparameter) -> bool:

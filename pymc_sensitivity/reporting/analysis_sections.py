@@ -12,6 +12,7 @@ from pymc_sensitivity.plots.contamination_bounds import plot_contamination_bound
 from pymc_sensitivity.plots.hyperparameters import plot_hyperparameters
 from pymc_sensitivity.plots.levels import plot_levels
 from pymc_sensitivity.plots.predictive import plot_predictive
+from pymc_sensitivity.plots.sweep import plot_sweep
 from pymc_sensitivity.plots.tipping_point import plot_tipping_point
 from pymc_sensitivity.plots.what_if import plot_what_if
 from pymc_sensitivity.plots.worst_case import plot_worst_case
@@ -22,6 +23,7 @@ from pymc_sensitivity.results.largest_rows import LargestRows
 from pymc_sensitivity.results.paragraph import write_up
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.supplement import tabulated
+from pymc_sensitivity.results.sweep import as_alternatives, sweep_paragraph
 from pymc_sensitivity.results.verdict import UNRELIABLE
 
 _PLOTS: dict[Kind, Callable[..., PlotCollection]] = {
@@ -52,7 +54,11 @@ def section(result: Any, top: int | None) -> Iterator[str]:
     if kind is Kind.WHAT_IF:
         yield from _alternatives(analysis, data, top)
         return
+    if kind is Kind.SWEEP:
+        yield from _sweep(analysis, result, top)
+        return
     yield paragraph(analysis.about)
+    yield from map(paragraph, analysis.findings(data))
     if "posterior_fingerprint" not in data.attrs:
         yield paragraph("This result does not record its draws, so they were not checked.", "note")
     if "alternative" in data.attrs and "alternative" not in data.dims:
@@ -69,15 +75,9 @@ def section(result: Any, top: int | None) -> Iterator[str]:
 
 def _alternatives(analysis: Analysis, result: xr.Dataset, top: int | None) -> Iterator[str]:
     """The supplement, with whole quantities left out where `top` has no room for them."""
-    total = result.sizes["quantity"]
-    count = total if top is None else max(top // (result.sizes["alternative"] + 1), 1)
-    shown = leading(result, count)
-    compared = comparisons(shown)
-    yield paragraph(write_up(shown, compared))
-    header, *rows = tabulated(shown, compared).without_repeats().cells()
-    yield table({name.text: column for name, *column in zip(header, *rows, strict=True)})
-    if len(compared) < total:
-        yield paragraph(f"Showing {len(compared):,} of {total:,} quantities.", "note")
+    shown = _with_room(result, top)
+    yield paragraph(write_up(shown, comparisons(shown)))
+    yield from _supplement_table(shown, result.sizes["quantity"])
     yield figure(plot_what_if, shown, analysis.caption, priors=False)
     if json.loads(shown.attrs.get("densities", "{}")).keys() & set(shown["quantity"].values):
         caption = "The changed priors, and the posterior densities under them."
@@ -89,6 +89,25 @@ def _alternatives(analysis: Analysis, result: xr.Dataset, top: int | None) -> It
         cells = list(map(number, *factors))
         yield table({"Alternative": names, "Log Bayes factor": cells, "Note": notes})
         yield paragraph(analysis.about, "note")
+
+
+def _sweep(analysis: Analysis, result: xr.Dataset, top: int | None) -> Iterator[str]:
+    listed = as_alternatives(result)
+    yield paragraph(sweep_paragraph(listed))
+    yield figure(plot_sweep, result, analysis.caption)
+    yield from _supplement_table(_with_room(listed, top), listed.sizes["quantity"])
+
+
+def _with_room(result: xr.Dataset, top: int | None) -> xr.Dataset:
+    rows_each = result.sizes["alternative"] + 1
+    return result if top is None else leading(result, max(top // rows_each, 1))
+
+
+def _supplement_table(shown: xr.Dataset, total: int) -> Iterator[str]:
+    header, *rows = tabulated(shown, comparisons(shown)).without_repeats().cells()
+    yield table({name.text: column for name, *column in zip(header, *rows, strict=True)})
+    if (count := shown.sizes["quantity"]) < total:
+        yield paragraph(f"Showing {count:,} of {total:,} quantities.", "note")
 
 
 def _table(analysis: Analysis, rows: LargestRows) -> Iterator[str]:

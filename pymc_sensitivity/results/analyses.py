@@ -9,10 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.comparison import main_quantities, moves, read_what_if, with_decisions
+from pymc_sensitivity.results.comparison import (
+    leading,
+    main_quantities,
+    moves,
+    read_what_if,
+    with_decisions,
+)
 from pymc_sensitivity.results.migrate import kind_of, read_as
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Element, label_coords
+from pymc_sensitivity.results.sweep import as_alternatives, tipping_statements
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,19 @@ class Analysis:
     needs: tuple[str, ...]
     #: Which quantities keep their rows, however little room there is.
     main: Callable[[xr.Dataset], Any] | None = None
+    #: What it found, in sentences that go with its table.
+    findings: Callable[[xr.Dataset], list[str]] = lambda _: []
 
 
 def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
     return abs(result["shift"]) / result["posterior_sd"]
+
+
+def _followed(sweep: xr.Dataset) -> Any:
+    """A curve is shown whole, so at least one quantity keeps all its rows."""
+    return (
+        sweep["quantity"].isin(leading(sweep.swap_dims(value="alternative"), 1)["quantity"]).values
+    )
 
 
 def _ease_of_tipping(result: xr.Dataset) -> xr.DataArray:
@@ -68,6 +84,18 @@ ANALYSES = {
         size=moves,
         needs=("shift", "posterior_sd"),
         main=main_quantities,
+    ),
+    Kind.SWEEP: Analysis(
+        title="Along one number",
+        about="",
+        caption="Each result along the number, and the value at which each decision flips.",
+        dims=("quantity", "value"),
+        in_summary=("mean", "mean_mcse", "median", "lower", "upper", "decision"),
+        in_report=(),
+        size=moves,
+        needs=("shift", "posterior_sd"),
+        main=lambda result: _followed(result)[:, None],
+        findings=lambda result: tipping_statements(result.swap_dims(value="alternative")),
     ),
     Kind.TIPPING_POINT: Analysis(
         title="Tipping points",
@@ -157,8 +185,11 @@ def read_analysis(result: Any) -> tuple[Kind, Analysis, xr.Dataset]:
     analysis = ANALYSES[kind]
     result = read_as(result, kind, *analysis.needs, "reliable", "reason")
     if isinstance(result, xr.Dataset):
-        if kind is Kind.WHAT_IF:
-            result = with_decisions(read_what_if(result))
+        if kind in (Kind.WHAT_IF, Kind.SWEEP):
+            if kind is Kind.SWEEP:
+                result = with_decisions(as_alternatives(result)).swap_dims(alternative="value")
+            else:
+                result = with_decisions(read_what_if(result))
             if not (result["reliable"] & result["shift"].isnull()).any():
                 columns = tuple(name for name in analysis.in_summary if name != "median")
                 analysis = replace(analysis, in_summary=columns)

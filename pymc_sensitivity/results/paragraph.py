@@ -18,7 +18,7 @@ from pymc_sensitivity.results.comparison import (
 
 # Where no quantity was asked for by name, so many are described, and scalars if there are any.
 _DESCRIBED = 4
-_METHODS = {
+METHODS = {
     "reweighted": "by importance reweighting of the nominal draws",
     "moved": "by Hamiltonian Monte Carlo started from the nominal draws",
     "refit": "by refitting the model",
@@ -76,7 +76,7 @@ def _methods(result: xr.Dataset, compared: list[Comparison]) -> Iterator[str]:
     by_method = defaultdict(list)
     for at, (name, method) in enumerate(zip(names, result["method"].values, strict=True)):
         if not all(one.rows[at + 1].reason for one in compared):
-            by_method[_METHODS.get(method, f"by the method {method}")].append(_quoted(name))
+            by_method[METHODS.get(method, f"by the method {method}")].append(_quoted(name))
     ways = [
         how if len(own) == len(names) else f"{how} for {_listed(own)}"
         for how, own in by_method.items()

@@ -9,6 +9,7 @@ class Kind(StrEnum):
     SENSITIVITY = "compute_sensitivity"
     PREDICTIVE = "compute_predictive_sensitivity"
     WHAT_IF = "what_if"
+    SWEEP = "sweep"
     LEVELS = "compare_levels"
     TIPPING_POINT = "tipping_point"
     WORST_CASE = "worst_case"

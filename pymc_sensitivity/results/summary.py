@@ -105,6 +105,7 @@ def _analysis_table(
     table = WordyTable({name: rows[name] for name in names}).set_index(list(analysis.dims))
     skipped = json.loads(result.attrs.get("not_assessed", "{}"))
     table.notes = (
+        *analysis.findings(result),
         *filter(None, [_showing(len(rows), rows.total, "rows")]),
         *(f"Not assessed: {name} ({why})." for name, why in skipped.items()),
     )

@@ -14,9 +14,12 @@ from pymc_sensitivity.results.comparison import (
     read_what_if,
 )
 from pymc_sensitivity.results.export import UNNAMED, SupplementTable
+from pymc_sensitivity.results.migrate import kind_of
 from pymc_sensitivity.results.numbers import one_digit
 from pymc_sensitivity.results.paragraph import nominal_priors, write_up
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
+from pymc_sensitivity.results.sweep import as_alternatives, sweep_paragraph
 
 
 class Supplement(NamedTuple):
@@ -35,12 +38,12 @@ def supplement(
     coords: Coords = None,
     ratios: Names = None,
 ) -> Supplement:
-    """Write up the result of `what_if` as one table and one paragraph.
+    """Write up the result of `what_if` or `sweep` as one table and one paragraph.
 
     Parameters
     ----------
     result : Dataset
-        From `what_if`.
+        From `what_if` or `sweep`.
     var_names, filter_vars, coords : optional
         Select quantities, as in ArviZ. By default the table has every one.
     ratios : str or list of str, optional
@@ -60,13 +63,15 @@ def supplement(
     >>> table, paragraph = pms.supplement(result)
     >>> latex = table.to_latex(caption="Sensitivity to the prior", label="tab:priors")
     """
-    result = read_what_if(result)
+    is_sweep = kind_of(result) is Kind.SWEEP
+    result = as_alternatives(result) if is_sweep else read_what_if(result)
     as_ratios = ratio_labels(result, ratios)
     result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     if var_names is not None:
         result = result.assign_coords(quantity_named=xr.ones_like(result["quantity"], bool))
     compared = comparisons(result, as_ratios)
-    return Supplement(tabulated(result, compared), write_up(result, compared))
+    paragraph = sweep_paragraph(result) if is_sweep else write_up(result, compared)
+    return Supplement(tabulated(result, compared), paragraph)
 
 
 def tabulated(result: xr.Dataset, compared: list[Comparison]) -> SupplementTable:

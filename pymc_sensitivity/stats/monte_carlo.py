@@ -44,7 +44,8 @@ def stacked(estimates: Sequence[Estimate]) -> Estimate:
     doubts = []
     for at, estimate in enumerate(estimates):
         for doubt in (doubt for doubt in estimate.doubts if doubt.holds.any()):
-            text = np.full((len(estimates), np.size(doubt.text)), "", object)
+            each = (np.size(doubt.text),) if np.ndim(estimate.value) else ()
+            text = np.full((len(estimates), *each), "", object)
             text[at] = doubt.text
             doubts.append(replace(doubt, text=text))
     values, errors = zip(*((estimate.value, estimate.mcse) for estimate in estimates), strict=True)

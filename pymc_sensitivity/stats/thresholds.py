@@ -70,6 +70,10 @@ DRIFT_ERRORS = 4.0
 MOST_STUCK = 0.02
 #: The effective draws that a run must reach: ArviZ's rule for four chains.
 FEWEST_MOVED_DRAWS = 400
+#: Pooled draws answer a value between them when its weights leave this many. Convention.
+FEWEST_POOLED_DRAWS = 1000
+#: Draws are added until a tipping value's error is under this share of the range. Convention.
+TIPPING_PRECISION = 0.02
 
 # Norms. All are conventions.
 

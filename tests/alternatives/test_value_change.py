@@ -96,7 +96,7 @@ def test_the_range_of_a_number_and_one_graph_for_all_its_values():
 
     fit = located(prior, mixed(0.8) * TERMS.prod(axis=1))
     nominal = Nominal(fit)
-    ranges = {"w": (0, 1), "power": (0, np.inf), "x.comp_dists.sigma[0]": (0, np.inf)}
+    ranges = {"w": (0, 1), "power": (0, 1), "x.comp_dists.sigma[0]": (0, np.inf)}
     for key, limits in (ranges | {"x.comp_dists.mu": (-np.inf, np.inf)}).items():
         assert find_constant(nominal, key).limits == limits, key
     weight = find_constant(nominal, "w")

@@ -76,6 +76,15 @@ class Hyperparameters:
             return [hyper.owner]
         return [n for n, dist in self.dists.items() if hyper.site.constant in ancestors([dist])]
 
+    def step(self, hyper: Hyperparameter) -> Floats:
+        """A change of ordinary size: the prior's scale for a location, else the value itself."""
+        if hyper.site.scale is None:
+            return np.where(hyper.value == 0, 1, np.abs(hyper.value))
+        scale = self.fit.evaluate(rebuild([hyper.site.scale], self.restore))[0].mean(axis=0)
+        if scale.size == hyper.value.size:
+            return np.asarray(scale).reshape(hyper.value.shape)
+        return np.full(hyper.value.shape, scale.mean())
+
     def axes(self, hyper: Hyperparameter) -> Axes:
         shape, own = hyper.value.shape, self.fit.shape(hyper.owner)
         if shape and own[-len(shape) :] == shape:
