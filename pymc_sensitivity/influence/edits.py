@@ -35,6 +35,9 @@ Unseen = Callable[[str, int], float]
 _LEAST_EFFICIENCY = 0.15
 #: Log weights with a larger sd, for each element, move it so far that a slope says nothing.
 FARTHEST_SCREENED = 2.0
+#: With this share of a posterior unseen, all that lies past an end of its interval may be. A
+#: shift's bias may then be as large as the shift, and below it is taken to be in proportion.
+WHOLLY_ROUGH = 0.025
 # Tails are followed only where the weight, this many sds past the last draw, is this high.
 _LOOKED_PAST, _SUSPECT_WEIGHT = 5.0, 5.0
 
@@ -168,17 +171,17 @@ def _fill(
         with np.errstate(invalid="ignore"):
             near = log_weights[far].std(axis=1) < FARTHEST_SCREENED * np.sqrt(size)
         stretch[far] = np.where(near, _stretch(log_weights[far], power), np.nan)
-    rough = far.copy()
-    for at in np.flatnonzero(~far):
-        share = unseen(*cells[at])
-        # Where the tails cannot be followed, only plainly tame weights are taken on trust.
-        rough[at] = not weights.nearly_equal[at] if np.isnan(share) else share > MOST_UNSEEN
+    shares = np.array([np.inf if far[at] else unseen(*cell) for at, cell in enumerate(cells)])
+    # Where the tails cannot be followed, only plainly tame weights are taken on trust.
+    shares = np.where(np.isnan(shares), np.where(weights.nearly_equal, 0, np.inf), shares)
+    rough = shares > MOST_UNSEEN
 
     shift, mcse = shifts_under(weights.values, targets)
     shift[far], mcse[far] = (part[far] * stretch[far, None, None] for part in (shift, mcse))
     if family:
-        _ends_from_moments(shift, mcse, far, targets)
-    _allow_for_bias(shift, mcse, rough, targets)
+        _ends_from_moments(shift, mcse, rough, targets)
+        shares[rough] = np.inf
+    _allow_for_bias(shift, mcse, rough, np.minimum(shares[rough] / WHOLLY_ROUGH, 1), targets)
 
     rows = np.tile(priors, len(ratios))
     edits = [EDITS.index(edit) for edit, _ in cells]
@@ -191,24 +194,27 @@ def _fill(
     )
 
 
-def _ends_from_moments(shift: Floats, mcse: Floats, far: Bools, targets: Targets) -> None:
-    """Let extrapolated interval ends follow the mean and sd.
+def _ends_from_moments(shift: Floats, mcse: Floats, rough: Bools, targets: Targets) -> None:
+    """Let rough interval ends follow the mean and sd.
 
     In a large family most of a log weight is noise from unrelated effects, which would swamp a
     quantile.
     """
     with np.errstate(all="ignore"):
         away = (targets.quantiles - targets.mean[:, None]) / targets.sd[:, None]
-    shift[far, :, 2:4] = shift[far, :, :1] + away * shift[far, :, 1:2]
-    mcse[far, :, 2:4] = np.hypot(mcse[far, :, :1], away * mcse[far, :, 1:2])
+    shift[rough, :, 2:4] = shift[rough, :, :1] + away * shift[rough, :, 1:2]
+    mcse[rough, :, 2:4] = np.hypot(mcse[rough, :, :1], away * mcse[rough, :, 1:2])
 
 
-def _allow_for_bias(shift: Floats, mcse: Floats, rough: Bools, targets: Targets) -> None:
-    """A rough figure can be wrong by as much as the part of it that is not noise.
+def _allow_for_bias(
+    shift: Floats, mcse: Floats, rough: Bools, bias: Floats, targets: Targets
+) -> None:
+    """Each rough figure can be wrong by the share `bias` of the part of it that is not noise.
 
     Extrapolation finds half the true change of sd when a normal prior with no data is doubled.
     """
-    mcse[rough] = np.hypot(mcse[rough], np.maximum(np.abs(shift[rough]) - mcse[rough], 0))
+    signal = np.maximum(np.abs(shift[rough]) - mcse[rough], 0)
+    mcse[rough] = np.hypot(mcse[rough], bias[:, None, None] * signal)
     if not targets.events.size:
         return
     own = np.ix_(rough, targets.events)

@@ -148,7 +148,9 @@ class Settler:
         sensitive = found.beyond.any(axis=(0, 1))
         size = np.where(found.untrusted, np.inf, np.nan_to_num(found.size))
         quoted = np.where(found.beyond, size, 0).max(axis=(0, 1), initial=0)
-        open_ = (found.open_ & (found.error > TIE_ERROR) | found.untrusted) & ~sensitive
+        open_ = (
+            found.open_ & ((found.error > TIE_ERROR) | found.rough) | found.untrusted
+        ) & ~sensitive
         open_ = (open_ | found.at_stake) & usable
         imprecise = found.beyond & (size == quoted) & (found.error > ROUGH_SHARE * size)
         larger = (imprecise | found.rough & (size > quoted)) & sensitive & usable

@@ -101,7 +101,7 @@ class Reaches:
         margin = np.where(extrapolated, _EXTRAPOLATION_MARGIN, 1).astype(np.float32)
         # The margin is for the part of a shift that is not noise.
         assumed = np.fmax(size, margin * (size - error))
-        beyond = (size - error > 1) & (size > 3 * error) | overturns
+        beyond = (size - error > 1) & (size > 3 * error) & ~rough | overturns
         open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN) | np.isinf(error) | doubtful
         return cls(
             rows, edits, size, error, margin, beyond, open_, overturns, at_stake, untrusted, rough
@@ -156,7 +156,7 @@ def _weigh(found: Reaches) -> Verdicts:
 
     size, beyond, open_, rough = map(flat, (found.size, found.beyond, found.open_, found.rough))
     sensitive, undecided = beyond.any(axis=0), open_.any(axis=0)
-    loose = open_ & flat((found.error > TIE_ERROR) | found.at_stake)
+    loose = open_ & flat((found.error > TIE_ERROR) | found.at_stake | found.rough)
     overturns, settled = flat(found.overturns), ~rough & ~np.isnan(size)
     # The first of these that any cell is: the largest such cell decides.
     deciding = np.ones(size.shape, bool)

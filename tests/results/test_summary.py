@@ -8,7 +8,7 @@ import xarray as xr
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.influence.edits import EDITS
-from pymc_sensitivity.results.schema import FORMAT_VERSION, STATISTICS
+from pymc_sensitivity.results.schema import FORMAT_VERSION, STATISTICS, EditStatus
 
 PAIR = ("prior", "quantity")
 
@@ -193,3 +193,28 @@ def test_the_tally_accounts_for_every_pair():
     tally = pms.summary(stored(roles), top=1).notes[0]
     assert tally.startswith("Verdicts: 1 robust. Single random effects make 2 more pairs")
     assert "1 of 3 pairs" in tally
+
+
+def test_a_screened_figure_is_never_quoted_and_never_makes_a_pair_sensitive():
+    group = stored({"tau": "scalar"})
+    group["edit_status"][0, 0] = EditStatus.SCREENED
+    move(group, "tau", 0.1)
+    assert diagnosis(group).startswith("robust")
+    assert pms.summary(group)["edit"].iloc[0] != "scale halved"
+    move(group, "tau", 2)
+    assert diagnosis(group).startswith("unreliable: the draws cannot show the effect of halving")
+    assert pms.summary(group)["shift"].isna().all()
+
+
+def test_a_precise_shift_at_the_limit_is_a_tie():
+    group = stored({"tau": "scalar"})
+    move(group, "tau", 0.305)
+    assert diagnosis(group).endswith("a tie")
+    move(group, "tau", 0.305, error=0.08)
+    assert diagnosis(group).endswith("take more draws")
+
+
+def test_the_printed_shift_names_its_statistic():
+    group = stored({"tau": "scalar"})
+    move(group, "tau", -0.31, "lower")
+    assert repr(pms.summary(group)).splitlines()[1].split()[-3:] == ["-0.31", "lower", "robust"]

@@ -62,6 +62,10 @@ def scores(table):
         "  with no row of their own": share(clear == "none"),
         "pairs undecided": share(given["verdict"] == "unreliable"),
         "  too close to call": share(given["diagnosis"].str.contains("too close to call")),
+        "    of which ties": share(given["diagnosis"].str.endswith("a tie")),
+        "  left open by the budget": share(
+            given["diagnosis"].str.match("unreliable.*the budget ran out")
+        ),
         "cost beside pm.sample, median model": f"{costs['cost'].median():.0%}",
         "  dearest model": f"{costs['cost'].max():.0%}",
     }
