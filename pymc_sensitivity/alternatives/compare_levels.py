@@ -8,6 +8,7 @@ import pandas as pd
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.engine import Engine
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
@@ -29,6 +30,7 @@ _PAIR = ("alternative", "quantity")
 _HARMLESS = (Cause.CONSTANT, Cause.HEAVY_TAIL, Cause.RARE_EVENT)
 
 
+@checked
 def compare_levels(
     idata: Any,
     alternative: Any,

@@ -1,12 +1,11 @@
 """What an alternative does to the mean, the sd and the quantiles of each quantity."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 
 from pymc_sensitivity.alternatives.answer import NOT_RECOMPUTABLE, Answer, Method
-from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.arguments import between
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Bools, Floats
@@ -49,9 +48,7 @@ class Shifts:
     def __init__(
         self, fit: Fit, quantities: Quantities, prob: float = 0.95, batches: Batches | None = None
     ) -> None:
-        if not (isinstance(prob, Real | float) and 0 < float(prob) < 1):
-            raise SensitivityError(f"prob must be a number between 0 and 1, not {prob!r}.")
-        self.fit, self.quantities, self.prob = fit, quantities, float(prob)
+        self.fit, self.quantities, self.prob = fit, quantities, between("prob", prob, 0, 1)
         self.levels = ((1 - prob) / 2, 0.5, (1 + prob) / 2)
         self.events = np.array(quantities.kinds) == "probability"
         with np.errstate(all="ignore"):

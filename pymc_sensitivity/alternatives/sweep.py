@@ -14,6 +14,7 @@ from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.alternatives.tipping_value import TippingSearch
 from pymc_sensitivity.alternatives.value_change import Constant, as_numbers, find_constant
 from pymc_sensitivity.alternatives.what_if import asked_for, compared
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
@@ -31,6 +32,7 @@ DEFAULT_VALUES, MOST_VALUES = 21, 500
 FACTOR, STEPS = 10.0, 3.0
 
 
+@checked
 def sweep(
     idata: Any,
     along: str,

@@ -12,6 +12,7 @@ from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.densities import stored_curve, worth_drawing
 from pymc_sensitivity.alternatives.engine import Engine, Refit
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
@@ -26,6 +27,7 @@ from pymc_sensitivity.stats.monte_carlo import (
 _PAIR = ("alternative", "quantity")
 
 
+@checked
 def what_if(
     idata: Any,
     alternatives: Any,

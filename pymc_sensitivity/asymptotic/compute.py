@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.asymptotic.cluster import Cluster
 from pymc_sensitivity.asymptotic.effects import EffectDistribution
 from pymc_sensitivity.asymptotic.equations import (
@@ -41,6 +42,7 @@ MOMENT_TOLERANCE = 0.01
 SIMULATION_ALLOWANCE = 4
 
 
+@checked
 def asymptotic_influence(
     mixing: Callable[..., Any],
     observation: Callable[..., Any],
@@ -136,7 +138,7 @@ def asymptotic_influence(
         posterior=None,
     )
     if reason := joined(*dataset["reason"].values):
-        warnings.warn(f"The result is unreliable: {reason}.", SensitivityWarning, stacklevel=2)
+        warnings.warn(f"The result is unreliable: {reason}.", SensitivityWarning, stacklevel=3)
     # The errors are numerical ones, and mostly owe nothing to Monte Carlo.
     return dataset.rename(influence_mcse="influence_error", norm_mcse="norm_error").assign_attrs(
         constraint=f"moments by {holding}" if holding else "none",

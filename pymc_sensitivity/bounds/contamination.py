@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import between, checked
 from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import Contaminants, Extreme
 from pymc_sensitivity.bounds.integrands import Integrands
@@ -19,8 +20,6 @@ from pymc_sensitivity.bounds.result import (
     Layout,
     Question,
     answer_pairs,
-    between,
-    flag,
 )
 from pymc_sensitivity.bounds.search import Solution
 from pymc_sensitivity.decision import Decision
@@ -37,6 +36,7 @@ _LAYOUT: Layout = {
 }
 
 
+@checked
 def contamination_bounds(
     idata: Any,
     epsilon: float = 0.1,
@@ -85,7 +85,7 @@ def contamination_bounds(
     >>> result["mean"].sel(prior="tau", quantity="g1").shape
     (2,)
     """
-    epsilon, unimodal = between("epsilon", epsilon, 0, 1), flag("unimodal", unimodal)
+    epsilon = between("epsilon", epsilon, 0, 1)
     pairs = Pairs.choose(
         idata,
         model,

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from pymc_sensitivity.bounds.half_samples import estimate
 from pymc_sensitivity.bounds.integrands import Integrands
 from pymc_sensitivity.bounds.pairs import Pairs
 from pymc_sensitivity.bounds.search import Solution, solve_pairs
-from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.stats.arrays import Floats
@@ -75,24 +73,11 @@ class Question(ABC):
         """What to store and say of the final solution."""
 
 
-def between(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        raise SensitivityError(f"{name} must be a number between {low} and {high}, not {value!r}.")
-    return float(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise SensitivityError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
 def answer_pairs(
     kind: Kind, question: Question, layout: Layout, progressbar: bool, **settings: Any
 ) -> xr.Dataset:
     """The answers over (prior, quantity)."""
     pairs, quantities = question.pairs, question.pairs.quantities
-    progressbar = flag("progressbar", progressbar)
     texts: dict[str, list[str]] = {}
     for plan in pairs.plans:
         for name, own in plan.descriptions(pairs.fit).items():

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import between, checked
 from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import (
     Contaminants,
@@ -23,7 +24,6 @@ from pymc_sensitivity.bounds.result import (
     Layout,
     Question,
     answer_pairs,
-    between,
     changed_prior,
     log_bayes_factor,
 )
@@ -72,6 +72,7 @@ _MIXTURE: Layout = {
 }
 
 
+@checked
 def tipping_point(
     idata: Any,
     threshold: float | Mapping[str, float] | None = None,

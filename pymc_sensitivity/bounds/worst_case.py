@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import between, checked
 from pymc_sensitivity.bounds.binned_posterior import BinnedPosterior
 from pymc_sensitivity.bounds.extremes import (
     Extreme,
@@ -24,7 +25,6 @@ from pymc_sensitivity.bounds.result import (
     Layout,
     Question,
     answer_pairs,
-    between,
     changed_prior,
 )
 from pymc_sensitivity.bounds.search import Solution
@@ -43,6 +43,7 @@ _LAYOUT: Layout = {
 }
 
 
+@checked
 def worst_case(
     idata: Any,
     distance: float = 0.25,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.hyperparameters.derivatives import (
@@ -41,6 +42,7 @@ _PAIR = ("hyperparameter", "quantity")
 _log = logging.getLogger("pymc.sensitivity")
 
 
+@checked
 def hyperparameter_sensitivity(
     idata: Any,
     *,

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import assemble
@@ -37,6 +38,7 @@ MOST_PAIRS = 1_000_000
 _log = logging.getLogger("pymc.sensitivity")  # Shown wherever PyMC's own messages are.
 
 
+@checked
 def compute_sensitivity(
     idata: Any,
     *,

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.results.migrate import read_as
@@ -19,6 +20,7 @@ _MOST_CURVES = 8
 _TAIL = 5e-3
 
 
+@checked
 def plot_asymptotic(
     results: xr.Dataset | Mapping[Any, xr.Dataset] | list[xr.Dataset],
     *,

@@ -6,12 +6,14 @@ from typing import Any
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import Visuals
 from pymc_sensitivity.plots.prior_and_effect import lay_out, range_title, side_styles
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
+@checked
 def plot_contamination_bounds(
     result: xr.Dataset,
     *,

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
 from pymc_sensitivity.plots.ranking import left_off, most_pressing
@@ -17,6 +18,7 @@ _VISUALS = ("influence", "band", "prior_density", "posterior_density", "zero", "
 _AXIS_NOTES = {"noise": "standardised noise", "score": "normal score"}
 
 
+@checked
 def plot_influence(
     dt: Any,
     *,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import DOUBTED, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import shortened
@@ -20,6 +21,7 @@ _COLUMNS = ("variable", "level", "total_variation", "total_variation_mcse", "per
 _MOST_ERROR_BARS = 12
 
 
+@checked
 def plot_levels(
     table: pd.DataFrame,
     *,

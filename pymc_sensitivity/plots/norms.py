@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
@@ -26,6 +27,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
+@checked
 def plot_norms(
     dt: Any,
     *,

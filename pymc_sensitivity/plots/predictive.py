@@ -8,6 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from numpy.typing import ArrayLike
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import DOUBTED, UNRELIABLE, Canvas, Panel, Visuals
@@ -34,6 +35,7 @@ _MOST_ERROR_BARS = 150
 _VISIBLE = 2e-3
 
 
+@checked
 def plot_predictive(
     dt: Any,
     *,
@@ -167,8 +169,8 @@ def _maps(
             "compute_predictive_sensitivity as locations."
         )
     marked = np.empty((0, 2)) if sites is None else np.asarray(sites)
-    if marked.ndim != 2 or marked.shape[1] != 2:
-        raise SensitivityError(f"sites must be shaped (site, 2), not {marked.shape}.")
+    if marked.ndim != 2 or marked.shape[1] != 2 or marked.dtype.kind not in "iuf":
+        raise SensitivityError(f"sites must be numbers shaped (site, 2), not {marked.shape}.")
     x, y = group["location"].values.T
     (xs, column), (ys, row) = (np.unique(along, return_inverse=True) for along in (x, y))
     on_grid = min(len(xs), len(ys)) > 1 and len(xs) * len(ys) <= 2 * len(x)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, shortened, wrapped
 from pymc_sensitivity.results.comparison import (
@@ -26,6 +27,7 @@ _VISUALS = ("mean", "interval", "nominal", "reference", "threshold", "tipping", 
 _USUAL_QUANTITIES, _MOST_QUANTITIES = 4, 24
 
 
+@checked
 def plot_sweep(
     result: xr.Dataset,
     *,

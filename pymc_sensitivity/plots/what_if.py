@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.canvas import Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, shortened, wrapped
@@ -30,6 +31,7 @@ _VISUALS = (*_CURVES, "reference", "threshold", "interval", "mean", "figures")
 _MOST_PRIORS, _USUAL_QUANTITIES, _MOST_QUANTITIES, _MOST_REASONS = 3, 6, 24, 3
 
 
+@checked
 def plot_what_if(
     result: xr.Dataset,
     *,

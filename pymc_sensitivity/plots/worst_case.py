@@ -6,12 +6,14 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import Visuals
 from pymc_sensitivity.plots.prior_and_effect import Changed, lay_out, range_title, side_styles
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 
 
+@checked
 def plot_worst_case(
     result: xr.Dataset,
     *,

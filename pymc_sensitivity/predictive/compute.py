@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pymc_sensitivity.alternatives.alternative import Alternative, read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.engine import Engine
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.new_data import data_replacements
@@ -53,6 +54,7 @@ MANY_OBSERVATIONS = 2000
 FEWEST_POINTS, MOST_POINTS = 17, 1025
 
 
+@checked
 def compute_predictive_sensitivity(
     idata: Any,
     alternative: Any,
@@ -155,7 +157,7 @@ def compute_predictive_sensitivity(
         not_assessed=skipped,
     )
     changed = list(dict.fromkeys(name for a in alternatives for name in a.variables))
-    priors = changed if prior_var_names is None else prior_var_names
+    priors = changed if prior_var_names is None else as_list(prior_var_names)
     priors_skipped: dict[str, str] = {}
     if len(priors):
         influence, priors_skipped = predictive_influence(fit, group, outcomes, chosen, priors)

@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import xarray as xr
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.plots.ranking import check_count
 from pymc_sensitivity.reporting import analysis_sections, sections
@@ -18,6 +19,7 @@ from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import agree, find_result, read_result
 
 
+@checked
 def report(
     idata: Any,
     path: PathLike = "sensitivity.html",

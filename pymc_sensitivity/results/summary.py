@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.analyses import ANALYSES, read_analysis
 from pymc_sensitivity.results.diagnosis import Diagnoses, Diagnosis
@@ -28,6 +29,7 @@ EVERY_QUANTITY = "(all)"
 _ROWS_BEFORE_REPEATS = 3
 
 
+@checked
 def summary(
     idata: Any,
     *,

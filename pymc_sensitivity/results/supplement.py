@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.results.comparison import (
     Comparison,
     comparisons,
@@ -30,6 +31,7 @@ class Supplement(NamedTuple):
         return f"{self.table!r}\n\n{self.paragraph}"
 
 
+@checked
 def supplement(
     result: xr.Dataset,
     *,

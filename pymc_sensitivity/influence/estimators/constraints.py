@@ -6,7 +6,7 @@ Gustafson's rescaling (equations 7 to 9); with t = A it is the orthogonal projec
 """
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Literal
 
 import numpy as np
@@ -52,7 +52,10 @@ class Constraint:
 
     def __post_init__(self) -> None:
         for field in ("quantiles", "moments"):
-            object.__setattr__(self, field, tuple(np.unique(getattr(self, field)).tolist()))
+            numbers = np.array(getattr(self, field), object).ravel().tolist()
+            if not all(isinstance(number, Real) for number in numbers):
+                raise SensitivityError(f"A Constraint's {field} must be numbers, not {numbers}.")
+            object.__setattr__(self, field, tuple(np.unique(numbers).tolist()))
         if not (self.quantiles or self.moments):
             raise SensitivityError("A Constraint needs quantiles or moments; use None for neither.")
         if len(self.quantiles) > MOST_QUANTILES or not all(0 < p < 1 for p in self.quantiles):

@@ -18,6 +18,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Dot
 
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import ModelMismatchError, SensitivityError
 from pymc_sensitivity.model.compat import new_trace
 from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
@@ -48,6 +49,7 @@ def inner_model(model: Any) -> pm.Model:
     return model.backend.model
 
 
+@checked
 def bambi_prediction(
     model: Any, data: pd.DataFrame, *, include_group_specific: bool = True
 ) -> Callable[[xr.Dataset], xr.DataArray]:
@@ -77,8 +79,6 @@ def bambi_prediction(
         raise SensitivityError(f"model must be a bambi.Model, not a {type(model).__name__}.")
     if not isinstance(data, pd.DataFrame) or data.empty:
         raise SensitivityError("data must be a pandas DataFrame with a row for each prediction.")
-    if not isinstance(include_group_specific, bool | np.bool_):
-        raise SensitivityError("include_group_specific must be True or False.")
     data, inner = data.copy(), inner_model(model)
     parent = model.family.likelihood.parent
     # Newer versions of Bambi have renamed them.
