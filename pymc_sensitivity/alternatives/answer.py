@@ -1,5 +1,6 @@
 """The posterior under one alternative."""
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -91,6 +92,14 @@ class Answer:
     def replicated_weights(self) -> list[Floats]:
         """For each of those, (replicate, draw) weights whose spread is the simulation's error."""
         return [self._own_weights * one.factors for one in self.simulated]
+
+    def simulation_distance(self) -> float:
+        """That error as a total variation distance, which bounds its effect on any other."""
+        errors = (
+            jackknife_error(weights / weights.mean(axis=1, keepdims=True)).mean() / 2
+            for weights in self.replicated_weights()
+        )
+        return math.hypot(*errors)
 
     def extrapolation(self) -> tuple[Doubt, ...]:
         return tuple(

@@ -141,8 +141,9 @@ def _distance(fit: Fit, answer: Answer, chosen: Quantities) -> Estimate:
         first = (np.arange(len(batch)) < len(values)).astype(float)
         distance = total_variation(np.vstack([values, _finite(other)]), first, 1 - first, batch)
     value, mcse = np.where(known, [distance.value, distance.mcse], np.nan)
+    mcse = np.hypot(mcse, answer.simulation_distance())
     # The distance rests on ranks, so it needs no moments, and no variation either.
-    doubts = (*fit.doubts, *doubts, *chosen.doubts)
+    doubts = (*fit.doubts, *doubts, *answer.extrapolation(), *chosen.doubts)
     return Estimate(value, mcse, tuple(d for d in doubts if d.cause not in _HARMLESS))
 
 

@@ -10,7 +10,6 @@ from scipy.special import logsumexp
 from pymc_sensitivity.alternatives.alternative import Alternative
 from pymc_sensitivity.alternatives.answer import Answer, Method, Pooled
 from pymc_sensitivity.alternatives.engine import Engine, weigh
-from pymc_sensitivity.alternatives.modes import Unweighed
 from pymc_sensitivity.alternatives.move import Effort, Immovable
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.alternatives.value_change import Constant
@@ -62,7 +61,7 @@ class Path:
         alone, effort = self._reweighted(value), Effort(effective_draws)
         try:
             self._keep(value, self._reseeded().moved(alone, effort, self.tick))
-        except (Immovable, Unweighed):
+        except Immovable:
             return False
         return True
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_sensitivity.alternatives.answer import Answer
-from pymc_sensitivity.alternatives.move import Effort
+from pymc_sensitivity.alternatives.move import MOST_EFFECTIVE_DRAWS, Effort
 from pymc_sensitivity.alternatives.path import Path
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.stats.arrays import Bools, Floats
@@ -15,8 +15,8 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS, TIPPING_PRECISION
 
-#: Times that draws are added for one decision, and the most effective draws added at a time.
-MOST_ROUNDS, MOST_ADDED = 4, 30_000
+#: Times that draws are added for one decision.
+MOST_ROUNDS = 4
 #: Values tried between two of the user's, so that a straight line between them does not decide.
 _REFINEMENTS = 2
 
@@ -51,7 +51,7 @@ class TippingSearch:
                 return
             # The aim is below the limit, since the error of an error is a tenth or more.
             wanted = curve.effective_draws * ((excess / 0.75) ** 2 - 1)
-            added = float(np.clip(wanted, Effort.effective_draws, MOST_ADDED))
+            added = float(np.clip(wanted, Effort.effective_draws, MOST_EFFECTIVE_DRAWS))
             self.values.add(place)
             if not self.path.add_draws(place, added):
                 return

@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.close_calls import with_decisions_settled
 from pymc_sensitivity.alternatives.densities import stored_curve, worth_drawing
 from pymc_sensitivity.alternatives.engine import Engine, Refit
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
@@ -97,6 +98,7 @@ def what_if(
     )
     shifts = Shifts(fit, chosen, prob)
     answers = engine.answers(read, progressbar, shifts.precise)
+    answers = with_decisions_settled(engine, shifts, answers, progressbar)
     settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
     named = asked_for(chosen, var_names, quantities, decisions)
     return compared(shifts, answers, settings, named, worth_drawing(chosen, named))

@@ -147,7 +147,7 @@ def compute_predictive_sensitivity(
             grids = DensityGrids(outcome, batch_numbers(batches, count), rivals, points, curves)
             tables.append(grids.run(positions, advance))
     group = predictive_group(
-        joined(tables),
+        _with_simulation_error(joined(tables), answers),
         elements,
         answers,
         doubts,
@@ -167,6 +167,19 @@ def compute_predictive_sensitivity(
         return group
     set_group(idata, PREDICTIVE_GROUP, group)
     return idata
+
+
+def _with_simulation_error(table: Table, answers: list[Answer]) -> Table:
+    """Its bound on the integral is carried over to the other distances in proportion."""
+    error = 2 * np.array([answer.simulation_distance() for answer in answers])
+    with np.errstate(all="ignore"):
+        share = np.nan_to_num(error / table["l1"], posinf=0)
+        errors = {"l1": error, "l1_bound": error, "sup": share * table["sup"]}
+        errors["kl"] = 2 * share * table["kl"]
+    return table | {
+        f"{name}_mcse": np.hypot(table[f"{name}_mcse"], np.nan_to_num(own, posinf=0))
+        for name, own in errors.items()
+    }
 
 
 def _refuse_alternatives(alternatives: list[Alternative], predicted: list[str]) -> None:
@@ -193,7 +206,7 @@ def _batches(
         batches = min(batches, weighted, key=len)
     own_batches, doubts = [], []
     for answer in answers:
-        own, found = batches, (*fit.doubts, unmixed, *answer.doubts)
+        own, found = batches, (*fit.doubts, unmixed, *answer.doubts, *answer.extrapolation())
         if answer.fit is not None and answer.method is not Method.LAPLACE:
             own, doubt = sampling_quality(answer.fit, answer.n_chains)
             found += (doubt.worded(after=" under the alternative"),)

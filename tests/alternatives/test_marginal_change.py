@@ -7,6 +7,7 @@ from scipy import stats
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.alternatives.alternative import read_alternatives
+from pymc_sensitivity.alternatives.answer import Answer
 from pymc_sensitivity.model.fit import bind
 from tests.alternatives.changes import LIKELIHOOD, N, X, check, check_on_grid, located
 from tests.traces import trace_of
@@ -108,3 +109,20 @@ def test_one_share_of_a_simplex():
 def test_contradictions(given, message):
     with pytest.raises(pms.SensitivityError, match=message):
         read_alternatives(pair(np.eye(2)), given)
+
+
+def test_distances_carry_the_error_of_the_simulation(monkeypatch):
+    fit, gap = pair(np.eye(2)), {"gap": pm.Normal.dist(0.3, 0.9)}
+    idata = trace_of(fit.model, x=fit.values("x"))
+
+    def errors():
+        levels = pms.compare_levels(idata, gap, model=fit.model, var_names="gap")
+        predictive = pms.compute_predictive_sensitivity(
+            idata, gap, model=fit.model, prior_var_names=[], extend_inferencedata=False
+        )
+        return np.r_[levels["total_variation_mcse"], predictive["l1_mcse"].values.ravel()]
+
+    whole = errors()
+    monkeypatch.setattr(Answer, "simulation_distance", lambda _: 0.0)
+    assert (whole > errors()).all()
+    assert (whole < 0.05).all()

@@ -184,3 +184,13 @@ def test_the_error_of_a_crossing():
     assert (line.value, line.mcse) == pytest.approx((3, 0.05))
     flat = nearest_crossing(x, Estimate(np.minimum(x - 1, 0.05), np.full(41, 0.05)), origin=4)
     assert flat.mcse == pytest.approx(1.5)
+
+
+def test_what_if_takes_more_draws_for_a_close_decision():
+    posterior, model = exact(sigma=0.8)[0], normal()[1]
+    few = trace_of(model, x=exact()[0].rvs(800, 0))
+    for needed, holds in ((posterior.sf(0) - 0.005, True), (posterior.sf(0) + 0.005, False)):
+        result = pms.what_if(few, {"x.sigma": 0.8}, decisions=positive(model, needed), model=model)
+        assert result["holds"].item() is holds
+        assert abs(result["mean"] - needed) > 2 * result["mean_mcse"]
+        assert_within(result, "mean", posterior.sf(0))
