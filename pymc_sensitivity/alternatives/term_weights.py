@@ -33,6 +33,7 @@ class TermWeights(TermChange):
             w, term = pt.tensor(dtype="float64", shape=(None,) * weights.ndim), self.before
             # A term may be infinite, and no weight at all must then give zero.
             after, ratio = (pt.switch(pt.eq(x, 0), 0.0, x * term) for x in (w, w - 1))
+            ratio = pt.switch(pt.isneginf(term) & (w > 0), 0.0, ratio)  # Both rule the value out.
             nominal.graphs[key] = w, after, ratio.sum()
         w, self.after, self.ratio = nominal.graphs[key]
         self.inputs = {w: weights}

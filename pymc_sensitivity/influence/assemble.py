@@ -64,7 +64,10 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
             texts[name] += own
     continuous = np.array(texts["measure"], object) == "continuous"
     gross_error = np.abs(np.take_along_axis(influence, peak, axis=2))[..., 0]
-    of_draws, of_norms = _draws_doubts(setting, rows), _norm_doubts(setting, rows, gross_error)
+    of_draws, of_norms = (
+        _draws_doubts(setting, *rows.doubts),
+        _norm_doubts(setting, rows, gross_error),
+    )
     norm_mcse = np.hypot(estimates.norm_mcse[:, 1:] * units, norm * functionals.units_error)
     of_edits = _sparing_events(setting, of_draws)
     layout = VARIABLES | (PROBABILITY_VARIABLES if targets.events.size else {})
@@ -114,6 +117,11 @@ def stored_figures(group: xr.Dataset) -> list[tuple[str, slice | int]]:
     return [(name, figures) for name, figures in _FIGURES.items() if name in group]
 
 
+def edit_doubts(setting: Setting) -> tuple[Doubt, ...]:
+    """What spoils the edits of every prior."""
+    return _sparing_events(setting, _draws_doubts(setting))
+
+
 def _sparing_events(setting: Setting, doubts: tuple[Doubt, ...]) -> tuple[Doubt, ...]:
     """An event that held in every draw has no norm, but edits can still be judged by it."""
     events = np.tile(setting.targets.is_event, len(setting.functionals.statistics))
@@ -159,14 +167,14 @@ def _curve_points(plan: Plan, rows: PriorRows) -> Floats:
     return np.hstack(parts)
 
 
-def _draws_doubts(setting: Setting, rows: PriorRows) -> tuple[Doubt, ...]:
+def _draws_doubts(setting: Setting, *of_rows: Doubt) -> tuple[Doubt, ...]:
     """What is wrong with the draws themselves, which spoils the edits as well as the norms."""
     own = caused_by(setting.quantities.doubts, Cause.NOT_FINITE, Cause.CONSTANT, Cause.MIXING)
     quantity = np.arange(len(setting.functionals.units)) % len(setting.quantities.elements)
     return (
         *setting.fit.doubts,
         *setting.doubts,
-        *caused_by(rows.doubts, Cause.MIXING),
+        *caused_by(of_rows, Cause.MIXING),
         *(doubt.at(quantity) for doubt in own),
     )
 

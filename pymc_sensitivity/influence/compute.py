@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.arguments import checked
+from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import assemble
@@ -17,13 +18,16 @@ from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.influence.far_norms import mend_far_norms
 from pymc_sensitivity.influence.open_edits import settle_edits
-from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows
+from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows, prior_selector
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.series import fill_series_rows
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.influence.settle import read_budget
+from pymc_sensitivity.influence.whole_rows import plan_whole_rows, with_whole_rows
 from pymc_sensitivity.model.fit import Fit, bind
+from pymc_sensitivity.model.priors.catalogue import Priors
+from pymc_sensitivity.model.priors.potentials import Roles
 from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import GROUP
@@ -50,6 +54,7 @@ def compute_sensitivity(
     quantities: Mapping[str, Any] | None = None,
     decisions: Mapping[str, Decision] | None = None,
     constraints: Constraints = None,
+    potentials: Roles = None,
     statistics: Statistic | Sequence[Statistic] = "mean",
     method: Method = "auto",
     budget: float | None = 1,
@@ -67,7 +72,7 @@ def compute_sensitivity(
     var_names, filter_vars, coords : optional
         The quantities, chosen as in ArviZ. By default, every variable that is not very large.
     prior_var_names, prior_coords : optional
-        The priors. By default, every free variable. Naming a Deterministic perturbs its implied
+        The priors. By default, every one. Naming a Deterministic perturbs its implied
         prior, and a label such as ``"beta[age]"`` chooses one element.
     quantities : dict, optional
         Further quantities by name: expressions of the model's variables, or functions of the
@@ -77,6 +82,9 @@ def compute_sensitivity(
     constraints : dict, optional
         What a variable's perturbations keep: "quartiles", "moments", None or a `Constraint`. By
         default a pooled row keeps the mean and variance that the model learns.
+    potentials : dict, optional
+        By name, whether a Potential is a "prior", a "likelihood" or a "constraint".
+        `find_priors` shows what each is taken for by default.
     statistics : str, float or list of them, default "mean"
         What the curves and norms are of: "mean", "sd", "median", "lower" and "upper" (the ends of
         the 95% interval), or the probability of any quantile.
@@ -120,7 +128,12 @@ def compute_sensitivity(
         raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
     wanted, allowed = read_statistics(statistics), read_budget(budget)
     fit = bind(idata, model)
-    plans, not_assessed = plan_rows(fit, prior_var_names, prior_coords, constraints, random_seed)
+    priors = Priors(fit.model, potentials)
+    plans, not_assessed = plan_rows(
+        fit, prior_var_names, prior_coords, constraints, random_seed, priors
+    )
+    selector = prior_selector(priors, prior_var_names, prior_coords)
+    whole = plan_whole_rows(Nominal(fit, priors), selector, plans, not_assessed)
     n_priors = sum(len(plan.labels) for plan in plans)
     chosen = select_quantities(
         fit,
@@ -148,6 +161,7 @@ def compute_sensitivity(
         "quantities": list(quantities or ()),
         "decisions": list(decisions or ()),
         "constraints": constraints,
+        "potentials": potentials,
         "random_seed": random_seed,
         "chains": fit.n_chains,
         "draws": fit.n_draws,
@@ -164,7 +178,10 @@ def compute_sensitivity(
             not_assessed=not_assessed,
             quantities_left_out=chosen.left_out,
         )
-        settle_edits(group, setting, plans, method != "series", allowed, random_seed, progressbar)
+        group = with_whole_rows(group, setting, whole)
+        settle_edits(
+            group, setting, plans, whole, method != "series", allowed, random_seed, progressbar
+        )
     if not extend_inferencedata:
         return group
     set_group(idata, GROUP, group)

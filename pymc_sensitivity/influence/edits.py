@@ -4,7 +4,7 @@ An edit is reweighted where that is safe. Otherwise a rough figure, whose error 
 bias, may show that it is far from mattering. `settle.py` moves the draws for the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -57,11 +57,11 @@ class EditShifts:
     description: Texts
 
     @classmethod
-    def empty(cls, n_priors: int, targets: Targets) -> Self:
+    def empty(cls, n_priors: int, targets: Targets, n_edits: int = len(EDITS)) -> Self:
         """Rows to which no edit applies."""
         n_quantities, n_figures = targets.tracked.shape
-        shift = np.full((n_priors, n_quantities, len(EDITS), n_figures), np.nan)
-        status = np.full((n_priors, len(EDITS)), EditStatus.NOT_APPLICABLE, np.int8)
+        shift = np.full((n_priors, n_quantities, n_edits, n_figures), np.nan)
+        status = np.full((n_priors, n_edits), EditStatus.NOT_APPLICABLE, np.int8)
         return cls(shift, shift.copy(), status, np.full(status.shape, "", object))
 
     def describe(self, rows: slice | int, texts: Mapping[str, str]) -> None:
@@ -118,15 +118,15 @@ def pooled_edits(
 
 
 def change_edits(changes: Mapping[str, Change], fit: Fit, targets: Targets) -> EditShifts:
-    """The row of any changes, whose names are among `EDITS`."""
+    """The row of any changes, with their edits in the order given."""
     ratios = {edit: change.weigh(fit).log_weights[:, None] for edit, change in changes.items()}
-    result = EditShifts.empty(1, targets)
+    result = EditShifts.empty(1, targets, len(changes))
 
     def unseen(edit: str, _: int) -> float:
         return np.inf if is_doubted(changes[edit].doubts()) else changes[edit].unseen_share(fit)
 
-    _fill(result, np.arange(1), ratios, targets, unseen)
-    result.describe(0, {edit: str(change) for edit, change in changes.items()})
+    _fill(result, np.arange(1), ratios, targets, unseen, names=list(changes))
+    result.description[0] = [str(change) for change in changes.values()]
     return result
 
 
@@ -158,6 +158,7 @@ def _fill(
     unseen: Unseen,
     size: int = 1,
     family: bool = False,
+    names: Sequence[str] = EDITS,
 ) -> None:
     """Reweight under each ratio, of `size` elements. Where the draws fall short, extrapolate."""
     log_weights = np.concatenate([ratio.T for ratio in ratios.values()], dtype=float)
@@ -184,7 +185,7 @@ def _fill(
     _allow_for_bias(shift, mcse, rough, np.minimum(shares[rough] / WHOLLY_ROUGH, 1), targets)
 
     rows = np.tile(priors, len(ratios))
-    edits = [EDITS.index(edit) for edit, _ in cells]
+    edits = [names.index(edit) for edit, _ in cells]
     result.shift[rows, :, edits] = np.where(targets.tracked, shift, np.nan)
     result.mcse[rows, :, edits] = np.where(targets.tracked, mcse, np.nan)
     result.status[rows, edits] = np.select(

@@ -12,6 +12,7 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.pooled import held_by
 from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.influence.settle import Cell, Settler
+from pymc_sensitivity.influence.whole_rows import WholeRow
 from pymc_sensitivity.model.far_peaks import LEAST_PULL, far_peaks, is_followed, may_rise
 from pymc_sensitivity.results.schema import EditStatus
 
@@ -22,6 +23,7 @@ def settle_edits(
     group: xr.Dataset,
     setting: Setting,
     plans: list[Plan],
+    whole_rows: list[WholeRow],
     may_move: bool,
     budget: float,
     random_seed: int,
@@ -38,12 +40,15 @@ def settle_edits(
             return EditedRow(setting.fit, label, plan.block, None, held_by(plan))
         return EditedRow(setting.fit, label, plan.block, plan.elements[at - plan.first_element])
 
+    whole = {own.label: own.changes for own in whole_rows}
+
     def changes(prior: int) -> dict[str, Change]:
-        return row(prior).changes
+        own = row(prior).changes if prior < len(places) else {}
+        return own | whole.get(group["prior"].values[prior], {})
 
     settler = Settler(group, setting, changes, random_seed, budget)
     peaks = far_peaks(setting.fit)
-    for prior in np.flatnonzero(settler.status.any(axis=1)).tolist():
+    for prior in np.flatnonzero(settler.status[: len(places)].any(axis=1)).tolist():
         block = places[prior][0].block
         implied = block.perturbed == "implied marginal"
         if is_followed(block) and (implied or peaks.is_suspect(block.variable)):

@@ -13,7 +13,6 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.implied import implied_block
-from pymc_sensitivity.model.priors.potentials import Roles
 from pymc_sensitivity.model.quantities import known_dims, select_elements
 from pymc_sensitivity.results.elements import Grid, Listed
 from pymc_sensitivity.results.selection import (
@@ -112,10 +111,10 @@ def plan_rows(
     prior_coords: Coords,
     constraints: Constraints,
     seed: int,
-    roles: Roles = None,
+    priors: Priors | None = None,
 ) -> tuple[list[Plan], dict[str, str]]:
     """The plans, and the chosen variables that cannot be assessed, with their reasons."""
-    priors = Priors(fit.model, roles)
+    priors = priors or Priors(fit.model)
     selector = prior_selector(priors, prior_var_names, prior_coords)
     unplanned = {name: part.reason for name, part in priors.summed_out.items()}
     for name, potential in priors.potentials.items():
@@ -127,17 +126,19 @@ def plan_rows(
     free = priors.free.keys() & set(names)
     implied = [
         implied_block(
-            fit.model, name, seed, select_elements(fit, name, prior_coords, "prior_coords"), roles
+            fit.model,
+            name,
+            seed,
+            select_elements(fit, name, prior_coords, "prior_coords"),
+            priors.roles,
         )
         for name in names
         if name not in free
     ]
     usable: dict[str, list[PriorBlock]] = {}
     not_assessed: dict[str, str] = {}
-    for block in [
-        *(b for name in priors.free if name in free for b in priors.blocks(name)),
-        *implied,
-    ]:
+    declared = [block for name in priors.free if name in free for block in priors.blocks(name)]
+    for block in [*declared, *implied]:
         if reason := block.reason if isinstance(block, NotAssessed) else _lack(fit, block):
             not_assessed[block.variable] = reason
         elif isinstance(block, PriorBlock):

@@ -10,6 +10,7 @@ from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
 from pymc_sensitivity.plots.ranking import left_off, most_pressing
+from pymc_sensitivity.results.schema import WHOLE
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
 from pymc_sensitivity.stats.arrays import Floats
@@ -73,7 +74,8 @@ def plot_influence(
         prior_var_names=prior_var_names,
         prior_coords=prior_coords,
     )
-    group = most_pressing(whole, top, max_quantities)
+    curved = whole["role"].values != WHOLE
+    group = most_pressing(whole.isel(prior=curved) if curved.any() else whole, top, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     canvas = Canvas(
         {"prior": list(priors), "quantity": list(quantities)},
@@ -114,7 +116,8 @@ def _draw_pair(panel: Panel, pair: xr.Dataset, limits: tuple[float, float]) -> N
         for name in ("z", "influence", "influence_mcse", "prior_density", "posterior_density")
     )
     if not np.isfinite(curve).any():
-        panel.text("note", 0.5, 0.5, "no estimate", color=UNRELIABLE)
+        absent = "no curve" if pair["role"].item() == WHOLE else "no estimate"
+        panel.text("note", 0.5, 0.5, absent, color=UNRELIABLE)
         for axis in ("x", "y"):
             panel.limits(axis, 0, 1)
             panel.ticks(axis, [], [])

@@ -138,7 +138,9 @@ def _draw_ranking(
         ("unreliable", ~reliable, 5),
     ):
         if chosen.any():
-            panel.points(name, norm[chosen], y[chosen], size=diameter, **_MARKS[name])
+            # A prior with no norm still has a verdict to mark.
+            x = np.where(np.isnan(norm) & (name in ("sensitive", "undecided")), 0, norm)
+            panel.points(name, x[chosen], y[chosen], size=diameter, **_MARKS[name])
     widest = high[np.isfinite(high)].max(initial=0) or 1
     for at, value, end in zip(y.tolist(), norm, np.nan_to_num(high, posinf=0), strict=True):
         panel.text("value", end + 0.04 * widest, at, _short(value), align="left", color="B2")

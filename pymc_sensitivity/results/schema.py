@@ -43,6 +43,9 @@ class EditStatus(IntEnum):
     SCREENED = 5
 
 
+#: The `role` of a row that has edits, and no norm or curve.
+WHOLE = "whole"
+
 _PAIR = ("prior", "quantity")
 VARIABLES = {
     "norm": _PAIR,
@@ -92,11 +95,11 @@ COORDINATES = {
     # JSON object from each dimension to the element's coordinate, as text: {"arm": "active"}.
     "prior_index": "prior",
     "family": "prior",
-    # "marginal", "noise", "score", "declared density" or "implied marginal".
+    # "marginal", "noise", "score", "declared density", "implied marginal", "strength" or "constants".
     "perturbed": "prior",
-    # "scalar", "element", "random effect", "pooled" or "pooled random effect".
+    # "scalar", "element", "random effect", "pooled", "pooled random effect" or "whole".
     "role": "prior",
-    # "continuous" or "discrete".
+    # "continuous" or "discrete"; "none" for a whole prior.
     "measure": "prior",
     # What is held and how, such as "quartiles by rescaling"; "none" if nothing is.
     "constraint": "prior",

@@ -167,7 +167,8 @@ def select(
     if prior_var_names is not None or prior_coords:
         skipped = json.loads(group.attrs.get("not_assessed", "{}"))
         rows, chosen = _rows(group, "prior", prior_var_names, None, prior_coords, skipped)
-        kept = {name: reason for name, reason in skipped.items() if name in chosen}
+        constants = tuple(f"{name}." for name in chosen)
+        kept = {k: why for k, why in skipped.items() if k in chosen or k.startswith(constants)}
         group = group.isel(prior=rows).assign_attrs(not_assessed=json.dumps(kept))
     return group
 

@@ -25,13 +25,13 @@ _SECOND_FIT = "fit the model with another prior, and give that fit to what_if"
 
 
 def prior_blocks(
-    model: pm.Model, names: Collection[str] | None = None, roles: Roles = None
+    model: pm.Model, names: Collection[str] | None = None
 ) -> list[PriorBlock | NotAssessed]:
     """The priors of the named free variables, or of all of them, in the model's order.
 
     Most variables have one block. A time series or an LKJ factor has two.
     """
-    priors = Priors(model, roles)
+    priors = Priors(model)
     if unknown := [name for name in names or () if name not in priors.free]:
         raise SensitivityError(
             f"{unknown[0]!r} is not a free variable of the model. Its free variables are "
@@ -45,7 +45,7 @@ class Priors:
     """Joins each variable's own rule to what the rest of the model does with the variable."""
 
     def __init__(self, model: pm.Model, roles: Roles = None) -> None:
-        self.model, self.potentials = model, potentials_of(model, roles)
+        self.model, self.roles, self.potentials = model, roles, potentials_of(model, roles)
         self.free = {variable.name: variable for variable in model.free_RVs}
         self.variables = set(model.basic_RVs)
         self._subjects: dict[str, Subject] = {}

@@ -1,0 +1,125 @@
+"""Priors with no one-dimensional form get verdicts, checked against conjugate posteriors."""
+
+import json
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import pymc_sensitivity as pms
+from tests.traces import trace_of
+
+N = 4000
+
+
+def computed(model, draws, **options):
+    idata = trace_of(model, **draws)
+    return pms.compute_sensitivity(idata, model=model, extend_inferencedata=False, **options)
+
+
+def verdicts(group):
+    return pms.summary(group, top=None)["diagnosis"].str.partition(":")[0]
+
+
+def assert_mean(group, prior, edit, quantity, before, after):
+    cell = group.sel(prior=prior, edit=edit, quantity=quantity, statistic="mean")
+    error = float(cell["edit_shift_mcse"])
+    assert error < 0.6 * abs(after - before)
+    assert float(cell["edit_shift"]) == pytest.approx(after - before, abs=4 * error)
+
+
+@pytest.fixture(scope="module")
+def penalised():
+    rng, means = np.random.default_rng(0), np.array([3.0, -1.0])
+    with pm.Model() as model:
+        b, c = pm.Flat("b", shape=2), pm.Flat("c")
+        pm.Potential("expert", pm.logp(pm.Normal.dist(means, 1), b))
+        pm.Potential("vague", pm.logp(pm.HalfNormal.dist(100), c))
+        pm.Potential("above", pt.switch(c > -50, 0, -np.inf))
+        pm.Potential("z", pm.logp(pm.Normal.dist(c, 1), [4.0, 5.0, 6.0]))
+        pm.Normal("y", b, 1, observed=[0.0, 0.0])
+    return model, {"b": rng.normal(means / 2, 0.5**0.5, (N, 2)), "c": rng.normal(5, 3**-0.5, N)}
+
+
+def test_potentials_get_a_verdict_or_a_reason(penalised, tmp_path):
+    group = computed(*penalised, statistics=["mean", "sd"])
+    said = verdicts(group)
+    assert (said["expert", "b[0]"], said["vague", "c"]) == ("sensitive", "robust")
+    assert said["z", "(all)"] == said["above", "(all)"] == "not assessed"
+    assert_mean(group, "expert", "strength quadrupled", "b[0]", 1.5, 3 * 4 / 5)
+    assert_mean(group, "expert", "strength quartered", "b[0]", 1.5, 3 / 5)
+    assert group["norm"].isnull().all()
+    group.to_netcdf(tmp_path / "group.nc")
+
+
+def test_a_role_is_overruled_and_a_potential_chosen(penalised):
+    roles = {"z": "prior", "expert": "likelihood"}
+    group = computed(*penalised, potentials=roles, budget=0)
+    assert group["prior"].values.tolist() == ["vague", "z"]
+    assert "expert" not in json.loads(group.attrs["not_assessed"])
+    group = computed(*penalised, prior_var_names="vague")
+    assert (group["prior"].values.tolist(), group.attrs["not_assessed"]) == (["vague"], "{}")
+
+
+def test_a_potential_is_not_robust_when_the_draws_cannot_judge(penalised):
+    model, draws = penalised
+    stuck = draws | {"c": np.sort(draws["c"])}
+    assert verdicts(computed(model, stuck, prior_var_names="vague"))["vague", "c"] == "unreliable"
+
+
+def test_a_concentration_and_its_views():
+    counts = np.array([9, 1, 0, 2])
+    with pm.Model() as model:
+        pm.Multinomial("y", 12, pm.Dirichlet("w", np.full(4, 3.0)), observed=counts)
+    idata = trace_of(model, w=np.random.default_rng(1).dirichlet(3 + counts, N))
+    group = pms.compute_sensitivity(idata, model=model)["sensitivity"]
+    assert verdicts(idata)["w", "w[0]"] == "sensitive"
+    assert_mean(group, "w", "concentration doubled", "w[0]", 12 / 24, 15 / 36)
+    pms.plot_norms(idata, backend="matplotlib")
+    pms.plot_influence(idata, backend="matplotlib", top=1, max_quantities=1)
+
+
+def test_the_fixed_scale_of_a_family_with_a_learned_mean():
+    rng, y = np.random.default_rng(2), np.array([-3.0, -1, 0, 1, 3])
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Flat("mu"), 1, shape=5)
+        pm.Normal("y", theta, 1, observed=y)
+    mu = rng.normal(0, (2 / 5) ** 0.5, N)
+    group = computed(model, {"mu": mu, "theta": rng.normal((mu[:, None] + y) / 2, 0.5**0.5)})
+    assert verdicts(group)["theta", "theta[4]"] == "sensitive"
+    assert group["role"].sel(prior="theta") == "pooled random effect"
+    assert_mean(group, "theta", "sigma doubled", "theta[4]", 1.5, 3 * 4 / 5)
+
+
+def test_a_bound_of_a_family_is_listed():
+    with pm.Model() as model:
+        pm.Uniform("x", 0, pm.Gamma("top", 9, 3), shape=2)
+    rng = np.random.default_rng(3)
+    top = rng.gamma(9, 1 / 3, 400)
+    group = computed(model, {"top": top, "x": top[:, None] * rng.random((400, 2))}, budget=0)
+    said = pms.summary(group, prior_var_names="x")["diagnosis"]
+    assert "what_if" in said["x.lower", "(all)"]
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_summed_out_variable_is_listed(joint):
+    marginalize = pytest.importorskip("pymc_extras").marginalize
+    with pm.Model() as full:
+        slab = pm.Bernoulli("slab", 0.3)
+        b = pm.Normal("b", 0, pt.switch(slab, 3, 0.5))
+        pm.Normal("y", b * (slab if joint else 1), 1, observed=1.0)
+    model, grid = marginalize(full, ["slab"]), np.linspace(-12, 12, 20001)
+
+    def normal(x, sd):
+        return np.exp(-0.5 * (x / sd) ** 2) / sd
+
+    density = 0.3 * normal(grid, 3) * normal(grid - 1, 1)
+    density += 0.7 * normal(grid, 0.5) * normal(1 if joint else grid - 1, 1)
+    draws = {"b": np.random.default_rng(4).choice(grid, N, p=density / density.sum())}
+    group = computed(model, draws, budget=0)
+    assert json.loads(group.attrs["not_assessed"]).keys() == {"slab", *(["b"] if joint else [])}
+    assert not pms.find_priors(model).loc["slab", "assessed"]
+    if joint:
+        with pytest.raises(pms.SensitivityError, match="joint density"):
+            pms.what_if(trace_of(model, **draws), {"b": pm.Normal.dist()}, model=model)
