@@ -25,7 +25,6 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.model.summed_out import refuse_joint
 from pymc_sensitivity.results.names import match_names, not_among
 from pymc_sensitivity.results.selection import owner_of
 from pymc_sensitivity.stats.arrays import Floats
@@ -193,7 +192,6 @@ def _change(nominal: Nominal, name: str, key: str, value: Any) -> Change:
         return _named_edit(nominal, key, value)
     if name not in priors.free or (key != name and support_axes(priors.subject(name).dist)):
         return MarginalChange(nominal, name, key, value)
-    refuse_joint(nominal.model, name)
     return PriorChange(fit, priors, read_new_prior(fit, priors, key, value))
 
 

@@ -17,7 +17,7 @@ from pymc_sensitivity.results.selection import Selector
 from pymc_sensitivity.stats.doubts import is_doubted, reasons
 
 #: What a new cell holds, by the kind of its array.
-_BLANKS = {"f": np.nan, "O": "", "U": "", "b": False, "i": 0}
+_BLANKS = {"f": np.nan, "O": "", "b": False, "i": 0}
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,7 @@ def with_whole_rows(group: xr.Dataset, setting: Setting, rows: list[WholeRow]) -
     labels = list(dict.fromkeys([*group["prior"].values, *(row.label for row in rows)]))
     edits = list(dict.fromkeys([*group["edit"].values, *(e for row in rows for e in row.changes)]))
     first_new = group.sizes["prior"]
-    group = group.reindex(
-        prior=np.array(labels, object),
-        edit=np.array(edits, object),
-        fill_value={name: _BLANKS[own.dtype.kind] for name, own in group.variables.items()},
-        copy=False,
-    )
+    group = _extended(group, {"prior": labels, "edit": edits})
     repeats = len(setting.functionals.statistics)
     for row in rows:
         prior, own = labels.index(row.label), [edits.index(edit) for edit in row.changes]
@@ -80,12 +75,29 @@ def with_whole_rows(group: xr.Dataset, setting: Setting, rows: list[WholeRow]) -
     return group
 
 
+def _extended(group: xr.Dataset, labels: dict[str, list[str]]) -> xr.Dataset:
+    """With blank cells for the labels that come after its own."""
+    sizes = {**group.sizes, **{dim: len(own) for dim, own in labels.items()}}
+
+    def extended(old: xr.Variable) -> xr.Variable:
+        if (shape := tuple(sizes[dim] for dim in old.dims)) == old.shape:
+            return old
+        values = np.full(shape, _BLANKS[old.dtype.kind], old.dtype)
+        values[tuple(map(slice, old.shape))] = old.values
+        return xr.Variable(old.dims, values, old.attrs, old.encoding)
+
+    new = {name: extended(old) for name, old in group.variables.items() if name not in labels}
+    new |= {dim: xr.Variable(dim, np.array(own, object)) for dim, own in labels.items()}
+    data, coords = ({name: new[name] for name in part} for part in (group.data_vars, group.coords))
+    return xr.Dataset(data, coords, group.attrs)
+
+
 def _describe(group: xr.Dataset, setting: Setting, prior: int, row: WholeRow) -> None:
     """With no norm to doubt, only the draws can make a row unreliable."""
     doubts, shape = edit_doubts(setting), (group.sizes["quantity"],)
     sound = ~is_doubted(doubts, shape)
     entries = {
-        **dict.fromkeys(("reliable", "draws_reliable", "may_be_robust"), sound),
+        **dict.fromkeys(("reliable", "draws_reliable", "judged_without_norm"), sound),
         "reason": reasons(doubts, shape),
         "prior_variable": row.label,
         "prior_index": "{}",

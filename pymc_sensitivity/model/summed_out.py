@@ -8,13 +8,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.compat import inner_graph
+from pymc_sensitivity.model.compat import inner_graph, is_marginalised
 
 
 def summed_out(variables: Iterable[Variable]) -> dict[str, Any]:
     """By name, the distribution of each variable that was summed out of some others."""
     found = {}
-    for op in (v.owner.op for v in variables if v.owner and _is_marginal(v.owner.op)):
+    for op in (v.owner.op for v in variables if v.owner and is_marginalised(v.owner.op)):
         outputs = inner_graph(op).outputs
         found[str(getattr(op, "marginalized_name", outputs[0].name))] = outputs[0]
         found |= summed_out(ancestors(outputs))
@@ -23,7 +23,7 @@ def summed_out(variables: Iterable[Variable]) -> dict[str, Any]:
 
 def sharing_a_density(model: pm.Model, variable: Variable) -> list[str]:
     """The variables, this among them, that summing out left with only a joint density."""
-    if variable.owner is None or not _is_marginal(variable.owner.op):
+    if variable.owner is None or not is_marginalised(variable.owner.op):
         return []
     names = [str(output.name) for output in variable.owner.outputs if output in model.rvs_to_values]
     return names if len(names) > 1 else []
@@ -36,11 +36,3 @@ def refuse_joint(model: pm.Model, name: str) -> None:
             f"Summing out left {' and '.join(joint)} with only a joint density, so the term of "
             f"{name!r} cannot be changed. Fit the alternative, and pass it as (trace, model)."
         )
-
-
-def _is_marginal(op: Any) -> bool:
-    # pymc-extras is optional, and the module that holds this class differs between its versions.
-    return any(
-        base.__name__ == "MarginalRV" and base.__module__.startswith("pymc_extras.")
-        for base in type(op).__mro__
-    )

@@ -59,7 +59,8 @@ VARIABLES = {
     "reason": _PAIR,
     # False where the draws themselves are in doubt, which spoils the edits as well as the norm.
     "draws_reliable": _PAIR,
-    # True where the verdict needs no reliable norm: for a probability, or a quantity with no sd.
+    # True where the verdict needs no reliable norm: for a probability, a quantity with no sd, or
+    # a whole prior.
     "judged_without_norm": _PAIR,
     "influence": (*_PAIR, "point"),
     "influence_mcse": (*_PAIR, "point"),
@@ -95,7 +96,8 @@ COORDINATES = {
     # JSON object from each dimension to the element's coordinate, as text: {"arm": "active"}.
     "prior_index": "prior",
     "family": "prior",
-    # "marginal", "noise", "score", "declared density", "implied marginal", "strength" or "constants".
+    # "marginal", "noise", "score", "declared density", "implied marginal"; for a whole prior,
+    # "strength" or "constants".
     "perturbed": "prior",
     # "scalar", "element", "random effect", "pooled", "pooled random effect" or "whole".
     "role": "prior",

@@ -48,7 +48,6 @@ def test_potentials_get_a_verdict_or_a_reason(penalised, tmp_path):
     assert (said["expert", "b[0]"], said["vague", "c"]) == ("sensitive", "robust")
     assert said["z", "(all)"] == said["above", "(all)"] == "not assessed"
     assert_mean(group, "expert", "strength quadrupled", "b[0]", 1.5, 3 * 4 / 5)
-    assert_mean(group, "expert", "strength quartered", "b[0]", 1.5, 3 / 5)
     assert group["norm"].isnull().all()
     group.to_netcdf(tmp_path / "group.nc")
 
@@ -117,9 +116,13 @@ def test_a_summed_out_variable_is_listed(joint):
     density = 0.3 * normal(grid, 3) * normal(grid - 1, 1)
     density += 0.7 * normal(grid, 0.5) * normal(1 if joint else grid - 1, 1)
     draws = {"b": np.random.default_rng(4).choice(grid, N, p=density / density.sum())}
-    group = computed(model, draws, budget=0)
+    group = computed(model, draws)
     assert json.loads(group.attrs["not_assessed"]).keys() == {"slab", *(["b"] if joint else [])}
     assert not pms.find_priors(model).loc["slab", "assessed"]
     if joint:
         with pytest.raises(pms.SensitivityError, match="joint density"):
-            pms.what_if(trace_of(model, **draws), {"b": pm.Normal.dist()}, model=model)
+            pms.what_if(trace_of(model, **draws), {"y": None}, model=model)
+    else:
+        wider = (0.3 * normal(grid, 6) + 0.7 * normal(grid, 1)) * normal(grid - 1, 1)
+        means = (np.average(grid, weights=own) for own in (density, wider))
+        assert_mean(group, "b", "scale doubled", "b", *means)

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_sensitivity.model.compat import inner_graph, is_marginalised
+from pymc_sensitivity.model.compat import inner_graph
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.graph import (
@@ -128,8 +128,6 @@ def blocks_of(subject: Subject, transform: Any = None) -> list[PriorBlock | NotA
         return _transposed(subject, transform)
     if isinstance(dist.owner.op, pm.Simulator):
         raise Declined("it can be simulated but has no density")
-    if is_marginalised(dist.owner.op):
-        raise Declined("it depends on a marginalised variable, so it has no density of its own")
     inner = composite.inlined(dist) if composite.is_custom(dist) else dist
     if look_up(RULES, inner.owner.op) is not None:
         subject = replace(subject, dist=inner)
