@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 from scipy.special import ndtri
 
@@ -14,8 +16,9 @@ from pymc_sensitivity.alternatives.ordinary_edits import family_holding
 from pymc_sensitivity.alternatives.term_weights import TermWeights
 from pymc_sensitivity.alternatives.value_change import Constant
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.compat import is_marginalised
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import is_random, rebuild
+from pymc_sensitivity.model.graph import has_dims, is_random, rebuild
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites, named_parameters
 from pymc_sensitivity.model.priors.named_constants import Hyperparameter
@@ -63,7 +66,11 @@ def whole_edits(nominal: Nominal, name: str) -> WholeEdits:
         except SensitivityError as error:
             found.not_assessed[name] = str(error)
         return found
-    for label, site in unmoved_constants(nominal, name).items():
+    try:
+        sites = _unmoved_constants(nominal, name)
+    except SensitivityError as error:
+        return WholeEdits(not_assessed={f"{name}.constants": str(error)})
+    for label, site in sites.items():
         key, value = f"{name}.{label}", np.asarray(constant_value(site.constant), float)
         own = Hyperparameter(key, name, _OwnSite(**vars(site)), value)
         constant = Constant(nominal, key, own, None)
@@ -83,17 +90,22 @@ def whole_edits(nominal: Nominal, name: str) -> WholeEdits:
     return found
 
 
-def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
+def _unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
     """By name, the constants of a prior for which its one-dimensional edits do not answer."""
     dist = nominal.priors.subject(name).dist
     blocks = [block for block in nominal.priors.blocks(name) if isinstance(block, PriorBlock)]
-    if not blocks or not is_random(dist):
+    if not blocks or not is_random(dist) or _is_opaque(dist):
         return {}
     block, joint = blocks[-1], bool(support_axes(dist))
     held = None if block.pool is None else family_holding(block, Held(*block.pool.learned()))
     own_sigma = "w" in named_parameters(dist) or _is_wide_lognormal(dist, block)
     if not (joint or held is not None or own_sigma):
         return {}
+    if opaque := [own for own, variable in nominal.priors.free.items() if _is_opaque(variable)]:
+        raise SensitivityError(
+            f"no constant of this model can be edited, as {opaque[0]!r} does not declare its "
+            "parameters; fit the model with other values, and give that fit to what_if"
+        )
 
     def is_moved(site: Site) -> bool:
         last = next((part for part in reversed(site.path) if part != "factor"), "")
@@ -115,6 +127,16 @@ def unmoved_constants(nominal: Nominal, name: str) -> dict[str, Site]:
     for site in sites:
         labels[site.constant].append(".".join(site.path) or str(site.constant.name))
     return {"=".join(dict.fromkeys(labels[site.constant])): site for site in sites}
+
+
+def _is_opaque(dist: Variable) -> bool:
+    """Whether a distribution does not say which of its inputs are parameters."""
+    op = dist.owner.op
+    if isinstance(op, SymbolicRandomVariable):
+        return not (
+            getattr(op, "extended_signature", None) or hasattr(op, "base_rv_op") or has_dims(dist)
+        )
+    return is_marginalised(op)
 
 
 def _is_wide_lognormal(dist: TensorVariable, block: PriorBlock) -> bool:
