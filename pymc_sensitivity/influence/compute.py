@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.alternatives.nominal import Nominal
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import assemble

@@ -41,7 +41,8 @@ def test_each_constant_is_edited_or_listed_or_does_what_other_edits_do(name, ran
     fit = bind(trace_of(model, **prior_draws(name, random_parent)), model)
     nominal = Nominal(fit)
     whole = whole_edits(nominal, "x")
-    mentioned = {change.key for change in whole.changes.values()} | set(whole.not_assessed)
+    edited = (edit.split()[0].replace("concentration", "a") for edit in whole.changes)
+    mentioned = {*(f"x.{label}" for label in edited), *whole.not_assessed}
     ratios = [change.weigh(fit).log_weights for change in whole.changes.values()]
     assert all(np.isfinite(ratio).all() and ratio.std() > 0 for ratio in ratios)
     pool = nominal.priors.blocks("x")[-1].pool

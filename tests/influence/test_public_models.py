@@ -1,5 +1,7 @@
 """Well-known models run with default arguments, and every free variable is assessed."""
 
+import json
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -27,7 +29,7 @@ FAMILIES = {
 @pytest.mark.parametrize("name", MODELS)
 def test_priors_are_found(name):
     table = pms.find_priors(MODELS[name]())
-    assert table["assessed"].all()
+    assert table["assessed"][table["taken_for"] == "prior"].all()
     assert table["learns"][table["random_effect"]].to_dict() == FAMILIES[name]
 
 
@@ -42,9 +44,11 @@ def test_default_arguments(name):
     else:
         idata = model.fit(inference_method="numpyro", **settings)
     result = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
-    assert set(result["prior_variable"].values) == set(pms.find_priors(model).index)
+    priors = pms.find_priors(model)
+    assert set(result["prior_variable"].values) == set(priors.index[priors["assessed"]])
+    assert set(json.loads(result.attrs["not_assessed"])) == set(priors.index[~priors["assessed"]])
     varies = result["posterior_sd"] > 1e-12
-    assert np.isfinite(result["norm"].sel(quantity=varies)).all()
+    assert np.isfinite(result["norm"].sel(quantity=varies, prior=result["role"] != "whole")).all()
     assert (result["reliable"] == (result["reason"] == "")).all()
     # So short a run may rightly be doubted, but little else should be.
     doubted = result["draws_reliable"] & ~result["reliable"]

@@ -91,6 +91,18 @@ def test_the_fixed_scale_of_a_family_with_a_learned_mean():
     assert_mean(group, "theta", "sigma doubled", "theta[4]", 1.5, 3 * 4 / 5)
 
 
+def test_the_eta_and_the_sds_of_an_lkj_factor():
+    """With no data, a correlation of two has variance 1 / (2 eta + 1)."""
+    with pm.Model() as model:
+        _, corr, sds = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.Gamma.dist(4, 2))
+    rng = np.random.default_rng(5)
+    r, (first, second) = 2 * rng.beta(2, 2, N) - 1, rng.gamma(4, 0.5, (2, N))
+    packed = np.column_stack([first, second * r, second * np.sqrt(1 - r**2)])
+    group = computed(model, {"chol": packed}, quantities={"r2": corr[0, 1] ** 2, "sd": sds[0]})
+    assert verdicts(group)["chol", "r2"] == "sensitive"
+    assert_mean(group, "chol", "eta doubled", "r2", 1 / 5, 1 / 9)
+
+
 def test_a_bound_of_a_family_is_listed():
     with pm.Model() as model:
         pm.Uniform("x", 0, pm.Gamma("top", 9, 3), shape=2)
