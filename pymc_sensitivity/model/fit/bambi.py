@@ -1,7 +1,8 @@
 """What differs between a Bambi model's trace and the PyMC model inside it.
 
 Bambi puts an intercept's prior on the model with centred predictors, and then stores the intercept
-of the uncentred model under the same name.
+of the uncentred model under the same name. Its back end after 0.21 samples `Intercept_centered`
+and derives `Intercept`, so that nothing needs to be shifted.
 """
 
 import sys
@@ -90,7 +91,8 @@ def bambi_prediction(
         posterior = posterior.drop_vars(per_observation, errors="ignore").compute()
         trace = new_trace(posterior)
         model.predict(trace, data=data, include_group_specific=include_group_specific)
-        found: xr.DataArray = trace["posterior"][name]
+        # The back end after 0.21 gives them a group of their own.
+        found: xr.DataArray = trace["predictions" if "predictions" in trace else "posterior"][name]
         return found.rename({_ROWS: "row"})
 
     return prediction
@@ -99,7 +101,8 @@ def bambi_prediction(
 def centre_intercepts(fit: Fit, model: Any) -> Fit:
     """The Fit with Bambi's stored intercepts back on the scale of their priors."""
     shifts, centred = intercept_shifts(model), {}
-    fit = replace(fit, notes={str(intercept.name): INTERCEPT_NOTE for intercept in shifts})
+    named = [v for v in fit.model.free_RVs if v.name.endswith("Intercept_centered")]
+    fit = replace(fit, notes={str(v.name): INTERCEPT_NOTE for v in (*shifts, *named)})
     for intercept, shift in shifts.items():
         if not isinstance(fit.stored.get(intercept), TraceDraws):
             continue
@@ -129,7 +132,7 @@ def _fits_better(fit: Fit, values: dict[Variable, Floats]) -> bool:
 def intercept_shifts(model: Any) -> dict[Any, Variable]:
     """For each centred intercept, what Bambi took off it before storing it."""
     inner, shifts = inner_model(model), {}
-    for part in model.backend.distributional_components.values():
+    for part in getattr(model.backend, "distributional_components", {}).values():
         design = part.design_matrix_without_intercept
         if design is None:
             continue
