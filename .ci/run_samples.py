@@ -1,6 +1,7 @@
 """Run the Python blocks of Markdown pages, and the examples in the public calls' docstrings.
 
-The blocks of a page share a namespace and an empty working directory.
+The blocks of a page share a namespace and an empty working directory. A block that imports an
+absent library of `LIBRARIES` is skipped: no one environment can hold them all.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -22,6 +24,7 @@ import pymc as pm
 import pymc_sensitivity as pms
 
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+LIBRARIES = re.compile(r"^(?:from|import) (causalpy|hssm|pymc_extras|pymc_marketing)", re.MULTILINE)
 
 
 def run_page(page: Path) -> None:
@@ -30,6 +33,9 @@ def run_page(page: Path) -> None:
         # Blank lines in front make a traceback's line numbers those of the page.
         padding = "\n" * text.count("\n", 0, block.start(2))
         code = re.sub(f"(?m)^{block[1]}", "", block[2])
+        if absent := [name for name in LIBRARIES.findall(code) if find_spec(name) is None]:
+            print(f"skipped a block of {page.name}: no {absent[0]}", file=sys.stderr)
+            continue
         exec(compile(padding + code, page, "exec"), namespace)
 
 
