@@ -51,6 +51,9 @@ _LEAST_EXPONENT, _DECILE = 0.25, float(ndtri(0.9))
 # A family's edits are mild: chance alone moves a correct family's results by a share of an sd
 # however many groups it has, while the shift of a wrong one grows with their number.
 _FAMILY_SKEW = 0.07
+#: At second order an edit does rename the family's scale, by a shift that grows as the root of the
+#: number of effects. Past this many the edits are milder, so that it grows no further. Convention.
+LARGE_FAMILY = 50
 _TABLE_REACH, _TABLE_STEPS = 16, 512
 _HELD_SCORES = 7
 
@@ -70,6 +73,8 @@ class EditablePrior:
     marginal: Marginal
     #: Given for a family, whose edits are of its shape.
     held: Held | None = None
+    #: How many elements share it.
+    size: int = 1
 
     def ratios(self, z: Floats) -> Ratios:
         """Each edit's log ratio at (n, element) values."""
@@ -89,8 +94,8 @@ class EditablePrior:
                     totals[edit] = totals.get(edit, 0) + ratio.sum(axis=1)
         return totals
 
-    def unseen_share(self, z: Floats, edit: str, size: int = 1) -> float:
-        """What an edit of `size` elements adds beyond the draws, from some of the elements.
+    def unseen_share(self, z: Floats, edit: str) -> float:
+        """What an edit adds beyond the draws, from some of the elements.
 
         A family's is that of one element: each is a small part of what the rest learn from it.
         """
@@ -101,7 +106,7 @@ class EditablePrior:
             share = unseen_share(
                 z, old.support, old.logpdf, lambda x: old.logpdf(x) + self.ratios(x)[edit]
             )
-        return share / z.shape[1] * (size if self.held is None else 1)
+        return share / z.shape[1] * (self.size if self.held is None else 1)
 
     def _unseen_atoms(self, z: Floats, edit: str) -> float:
         """With a likelihood that is flat beyond the draws, on a grid of the prior's scores."""
@@ -117,7 +122,7 @@ class EditablePrior:
     @cached_property
     def _shapes(self) -> "FamilyShapes":
         assert self.held is not None
-        return FamilyShapes(self.marginal, self.held)
+        return FamilyShapes(self.marginal, self.held, self.size)
 
 
 def element_ratios(z: Floats, marginal: Marginal) -> Iterator[tuple[Ints, Ratios]]:
@@ -259,7 +264,8 @@ class FamilyShapes:
     variance to first order.
     """
 
-    def __init__(self, marginal: Marginal, held: Held) -> None:
+    def __init__(self, marginal: Marginal, held: Held, size: int = 1) -> None:
+        self._strength = min(LARGE_FAMILY / size, 1) ** 0.25
         probes = np.array([[0.0], [1.0], [3.0]])
         steps = np.diff(marginal.value(probes)[:, 0])
         self._reach = np.inf if np.isclose(steps[1] / steps[0], 2) else _THICKENED_SCORES
@@ -285,7 +291,9 @@ class FamilyShapes:
     def _raw(self, score: Floats) -> Floats:
         tails = _student_ratio(np.clip(score, -self._reach, self._reach), *FAMILY_TAILS)
         squares = score * score
-        return np.stack([tails, _FAMILY_SKEW * score * squares / (1 + squares / 16)])
+        return self._strength * np.stack(
+            [tails, _FAMILY_SKEW * score * squares / (1 + squares / 16)]
+        )
 
     def at(self, score: Floats) -> Floats:
         """The two shapes along a new first axis."""

@@ -49,7 +49,9 @@ class EditedRow:
             self.noise, self.elements = block.pool.noise, np.arange(block.pool.noise.size)
         else:
             self.noise, self.elements = block.elements, np.array([position])
-        self.prior = EditablePrior(self.noise.marginal.take(self.elements[:1]), held)
+        self.prior = EditablePrior(
+            self.noise.marginal.take(self.elements[:1]), held, len(self.elements)
+        )
 
     @cached_property
     def sample(self) -> Floats:
@@ -107,7 +109,7 @@ class OrdinaryEdit(Change):
 
     def unseen_share(self, fit: Fit) -> float:
         row = self.row
-        return row.prior.unseen_share(row.sample, self.name, len(row.elements))
+        return row.prior.unseen_share(row.sample, self.name)
 
     def as_named(self, priors: Priors) -> Change:
         """The same change as a named distribution, if it is one."""

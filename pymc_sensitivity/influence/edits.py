@@ -12,7 +12,13 @@ import numpy as np
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.edit_names import descriptions
-from pymc_sensitivity.alternatives.edit_weights import EDITS, EditablePrior, Ratios, element_ratios
+from pymc_sensitivity.alternatives.edit_weights import (
+    EDITS,
+    LARGE_FAMILY,
+    EditablePrior,
+    Ratios,
+    element_ratios,
+)
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
@@ -38,6 +44,9 @@ FARTHEST_SCREENED = 2.0
 #: With this share of a posterior unseen, all that lies past an end of its interval may be. A
 #: shift's bias may then be as large as the shift, and below it is taken to be in proportion.
 WHOLLY_ROUGH = 0.025
+# Half the largest second-order shift of a normal family's scale that quadrature found, in its sds
+# and for each root of the number of effects.
+_RENAMING = 0.011
 # Tails are followed only where the weight, this many sds past the last draw, is this high.
 _LOOKED_PAST, _SUSPECT_WEIGHT = 5.0, 5.0
 
@@ -97,12 +106,11 @@ def pooled_edits(
     chunks: Callable[[], Iterable[Floats]], prior: EditablePrior, targets: Targets
 ) -> EditShifts:
     """Edit the prior that all elements share, reading each (draw, element) chunk once."""
-    outermost, size = np.empty((len(targets.standard), 0)), 0
+    outermost: Floats = np.empty((len(targets.standard), 0))
 
     def pieces() -> Iterator[Floats]:
-        nonlocal outermost, size
+        nonlocal outermost
         for z in chunks():
-            size += z.shape[1]
             outermost = _outermost(np.hstack([outermost, _outermost(z)]))
             yield from (z[:, run] for run in _runs(z))
 
@@ -110,9 +118,9 @@ def pooled_edits(
     result = EditShifts.empty(1, targets)
 
     def unseen(edit: str, _: int) -> float:
-        return prior.unseen_share(outermost, edit, size)
+        return prior.unseen_share(outermost, edit)
 
-    _fill(result, np.arange(1), ratios, targets, unseen, size, prior.held is not None)
+    _fill(result, np.arange(1), ratios, targets, unseen, prior.size, prior.held is not None)
     result.describe(0, descriptions(prior))
     return result
 
@@ -182,6 +190,7 @@ def _fill(
     if family:
         _ends_from_moments(shift, mcse, rough, targets)
         shares[rough] = np.inf
+        _allow_for_renaming(mcse, rough, size, targets)
     _allow_for_bias(shift, mcse, rough, np.minimum(shares[rough] / WHOLLY_ROUGH, 1), targets)
 
     rows = np.tile(priors, len(ratios))
@@ -207,6 +216,14 @@ def _ends_from_moments(shift: Floats, mcse: Floats, rough: Bools, targets: Targe
     mcse[rough, :, 2:4] = np.hypot(mcse[rough, :, :1], away * mcse[rough, :, 1:2])
 
 
+def _allow_for_renaming(mcse: Floats, rough: Bools, size: int, targets: Targets) -> None:
+    """A slope cannot see what a family's edit does at second order."""
+    units = np.zeros(targets.tracked.shape)
+    units[:, [0, 2, 3]] = targets.unit[:, None]
+    units[targets.events, PROBIT] = 1
+    mcse[rough] = np.hypot(mcse[rough], _RENAMING * np.sqrt(min(size, LARGE_FAMILY)) * units)
+
+
 def _allow_for_bias(
     shift: Floats, mcse: Floats, rough: Bools, bias: Floats, targets: Targets
 ) -> None:
@@ -218,7 +235,7 @@ def _allow_for_bias(
     mcse[rough] = np.hypot(mcse[rough], bias[:, None, None] * signal)
     if not targets.events.size:
         return
-    own = np.ix_(rough, targets.events)
+    own = np.flatnonzero(rough)[:, None], targets.events
     figures, errors, before = shift[own], mcse[own], targets.mean[targets.events]
     after = figures[..., PROBABILITY] = after_probit_shift(before, figures[..., PROBIT])
     low, high = (after_probit_shift(after, side * errors[..., PROBIT]) for side in (-2, 2))

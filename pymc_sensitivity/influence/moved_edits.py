@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -63,8 +63,8 @@ class EditMeter:
     def __init__(self, setting: Setting, random_seed: int | None, tick: Callable[[], None]) -> None:
         self.setting, self.tick = setting, tick
         # A Generator in place of a seed is drawn from, and never started afresh.
-        self._rng: Any = np.random.default_rng(random_seed)
-        self.engine = Engine(setting.fit, self._rng)
+        self._rng = np.random.default_rng(random_seed)
+        self.engine = Engine(setting.fit, cast(int, self._rng))
 
     def together(
         self, changes: Sequence[Change], log_weights: Floats, effort: Effort

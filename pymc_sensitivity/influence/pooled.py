@@ -57,7 +57,7 @@ def pooled_row(setting: Setting, plan: Plan, elements: PriorRows, run: Runner) -
 
     row.edits = pooled_edits(
         lambda: (noise.draws(fit, as_selection(chunk)) for chunk in chunks),
-        EditablePrior(noise.marginal, held_by(plan)),
+        EditablePrior(noise.marginal, held_by(plan), noise.size),
         setting.targets,
     )
     if poor > MOST_POORLY_MIXED * noise.size:

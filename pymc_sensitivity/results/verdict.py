@@ -36,8 +36,7 @@ class Verdicts(NamedTuple):
     statistic: NDArray[Any]
     #: Whether that shift is an answer, and not a rough figure that only screened its edit.
     quoted: NDArray[Any]
-    #: Whether it overturns a decision; and whether more draws would leave it as close as it is.
-    overturns: NDArray[Any]
+    #: Whether it is too close to call, and more draws would leave it so.
     tie: NDArray[Any]
     #: An edit with only a rough figure, or none, that might have been the deciding one; else -1.
     unsettled: NDArray[Any]
@@ -130,10 +129,12 @@ def judge(group: xr.Dataset) -> Verdicts:
     code = np.where(reliable & np.isfinite(sd) & (sd > 0), NOT_ASSESSED, UNRELIABLE)
     verdicts = Verdicts(
         code,
-        np.full(code.shape, np.nan),
-        *np.zeros((2, *code.shape), int),
-        *np.zeros((3, *code.shape), bool),
-        np.full(code.shape, -1),
+        reach=np.full(code.shape, np.nan),
+        edit=np.zeros(code.shape, int),
+        statistic=np.zeros(code.shape, int),
+        quoted=np.zeros(code.shape, bool),
+        tie=np.zeros(code.shape, bool),
+        unsettled=np.full(code.shape, -1),
     )
     found = Reaches.of(group)
     if found.size.size:
@@ -179,7 +180,6 @@ def _weigh(found: Reaches) -> Verdicts:
         found.edits[at // len(STATISTICS)],
         at % len(STATISTICS),
         chosen(settled),
-        chosen(overturns),
         undecided & ~sensitive & ~loose.any(axis=0),
         np.where(rivals.any(axis=0), found.edits[rival // len(STATISTICS)], -1),
     )

@@ -146,7 +146,7 @@ def test_elements_do_not_depend_on_their_neighbours():
 def test_a_pooled_vector_of_fixed_priors_takes_every_edit_at_once():
     z = np.random.default_rng(7).normal(1, 0.2, (10 * N, 5))
     chunks = lambda: [z[:, :2], z[:, 2:]]  # noqa: E731
-    found = pooled_edits(chunks, EditablePrior(StandardNormal()), targets(z.sum(axis=1)))
+    found = pooled_edits(chunks, EditablePrior(StandardNormal(), size=5), targets(z.sum(axis=1)))
     # The precision of each element goes from 25 to 28.
     assert found.shift[0, 0, 0, 0] == pytest.approx(5 * (25 / 28 - 1), rel=0.03)
 
@@ -158,7 +158,9 @@ def family_reach(y, se):
     tau, mu = np.sqrt(variance - se**2), rng.normal(y.mean(), np.sqrt(variance / len(y)))
     z = rng.normal((y[:, None] - mu) * tau / variance, se / np.sqrt(variance)).T
     prepared = targets(mu, tau)
-    found = pooled_edits(lambda: [z], EditablePrior(StandardNormal(), Held(True, True)), prepared)
+    found = pooled_edits(
+        lambda: [z], EditablePrior(StandardNormal(), Held(True, True), len(y)), prepared
+    )
     return reach(found, prepared).max()
 
 
@@ -179,7 +181,7 @@ def test_a_held_scale_is_not_renamed_on_any_support(family):
     prepared = targets(scale)
     found = pooled_edits(
         lambda: [effects / scale[:, None]],
-        EditablePrior(Frozen(family), Held(variance=True)),
+        EditablePrior(Frozen(family), Held(variance=True), 500),
         prepared,
     )
     assert np.nanmax(np.abs(found.shift[..., 0])) < 0.1 * scale.std()
