@@ -18,6 +18,7 @@ from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.results.builder import Kind, stamp
 from pymc_sensitivity.results.trace import read_result, set_group
 from tests.results import made_up
+from tests.traces import load_tree
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def saved(tmp_path):
 
 
 def load(path):
-    return xr.load_datatree(path, engine="h5netcdf")
+    return load_tree(path)
 
 
 def test_adding_and_replacing_leave_everything_else_as_it_was(saved):

@@ -28,3 +28,9 @@ def posterior_of(model, draws, chains=4):
 
 def trace_of(model, **draws):
     return trace(posterior=posterior_of(model, draws))
+
+
+def load_tree(path):
+    """Read a file whole and close it. Our oldest xarray has no `load_datatree`."""
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        return tree.load()

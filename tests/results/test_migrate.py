@@ -11,6 +11,7 @@ from pymc_sensitivity.results.migrate import kind_of, migrated
 from pymc_sensitivity.results.schema import FORMAT_VERSION, Kind
 from pymc_sensitivity.results.trace import MADE_BY, read_result
 from tests.results.test_tables import CALLS, NEAR, fitted
+from tests.traces import load_tree
 
 STORED = Path(__file__).with_name("format_1") / "pymc6.nc"
 
@@ -26,7 +27,7 @@ def as_format_1(result):
 
 @pytest.mark.parametrize("name", MADE_BY)
 def test_a_stored_group_gets_its_kind_from_any_source(name):
-    trace = xr.load_datatree(STORED, engine="h5netcdf")
+    trace = load_tree(STORED)
     bare = trace[name].to_dataset()
     for source in (STORED, trace, trace[name], bare):
         assert read_result(source, name).attrs["kind"] == MADE_BY[name]

@@ -9,6 +9,7 @@ import xarray as xr
 import pymc_sensitivity as pms
 from pymc_sensitivity.results import schema
 from pymc_sensitivity.results.trace import read_result
+from tests.traces import load_tree
 
 
 @pytest.fixture(params=["pymc5.nc", "pymc6.nc"])
@@ -37,8 +38,8 @@ def test_it_is_summarised_and_reported(stored, tmp_path):
 
 
 def test_its_group_is_replaced_and_the_rest_kept(stored):
-    before = xr.load_datatree(stored, engine="h5netcdf")
+    before = load_tree(stored)
     pms.attach(stored, model=pms.examples.three_studies(), var_names="tau", method="series")
-    after = xr.load_datatree(stored, engine="h5netcdf")
+    after = load_tree(stored)
     assert list(after["sensitivity"]["quantity"].values) == ["tau"]
     xr.testing.assert_identical(after.drop_nodes("sensitivity"), before.drop_nodes("sensitivity"))

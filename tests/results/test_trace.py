@@ -1,3 +1,5 @@
+import tempfile
+
 import arviz as az
 import numpy as np
 import pytest
@@ -14,6 +16,12 @@ from pymc_sensitivity.results.trace import (
 from tests.results import made_up
 
 
+def saved_and_loaded(dataset):
+    with tempfile.TemporaryDirectory() as folder:
+        dataset.to_netcdf(f"{folder}/saved.nc", engine="h5netcdf")
+        return xr.load_dataset(f"{folder}/saved.nc", engine="h5netcdf")
+
+
 @pytest.mark.parametrize("names", [["tau", "alpha"], ["alpha"]])
 @pytest.mark.parametrize(
     "change",
@@ -23,7 +31,7 @@ from tests.results import made_up
         lambda ds: ds.assign(a=ds["alpha"].sum("site"), word="text"),
         lambda ds: ds.astype("float32"),
         lambda ds: ds.isel(site=[2, 0, 1]),
-        lambda ds: xr.load_dataset(ds.to_netcdf(engine="h5netcdf"), engine="h5netcdf"),
+        saved_and_loaded,
         lambda ds: ds.chunk(draw=7),
     ],
 )

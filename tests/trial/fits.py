@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 import pymc as pm
-import xarray as xr
+
+from tests.traces import load_tree
 
 CACHE = Path(os.environ.get("PMS_TRIAL_CACHE", Path(tempfile.gettempdir()) / "pms-trial"))
 
@@ -30,7 +31,7 @@ def nominal_trace(study):
         partial = path.with_suffix(".partial")
         sample(study).to_netcdf(partial, engine="h5netcdf")
         partial.replace(path)
-    return xr.load_datatree(path, engine="h5netcdf")
+    return load_tree(path)
 
 
 def refit_seconds(study):
