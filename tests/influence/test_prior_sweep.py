@@ -27,7 +27,8 @@ def test_norm_is_the_standard_deviation(name):
         quantities={"g": lambda p: p["chain"] * 0 + p["draw"] * 0 + bounded.reshape(4, -1)},
         method="series",
         extend_inferencedata=False,
-    ).isel(prior=-1, quantity=0)
+    )
+    result = result.isel(prior=result["role"].values != "whole").isel(prior=-1, quantity=0)
     assert result["norm_mcse"] < 0.06 * bounded.std()
     assert abs(result["norm"] - bounded.std()) < 4 * result["norm_mcse"]
     assert result["reliable"], result["reason"].item()
