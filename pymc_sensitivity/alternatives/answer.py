@@ -71,6 +71,15 @@ class Answer:
     note: str = ""
 
     @property
+    def n_rows(self) -> int:
+        """How many draws it has of its own, or in its pool."""
+        if self.pooled is not None:
+            return len(self.pooled.weights)
+        if (second := self.alternative.second_fit) is not None:
+            return int(self.n_chains * second.posterior.sizes["draw"])
+        return 0 if self.fit is None else self.fit.n_rows
+
+    @property
     def pareto_k(self) -> float:
         return np.nan if self.weights is None else float(self.weights.pareto_k[0])
 

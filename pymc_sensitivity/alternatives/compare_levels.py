@@ -23,6 +23,7 @@ from pymc_sensitivity.stats.doubts import Cause
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
     batch_numbers,
+    concatenated,
     stacked,
 )
 
@@ -81,7 +82,12 @@ def compare_levels(
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, spared=spared
     )
-    answers = Engine(fit, random_seed).answers(read, progressbar)
+    distances, about = [], []
+    for answer in Engine(fit, random_seed).answers(read, progressbar):
+        runs = chosen.runs(fit.n_rows + answer.n_rows)
+        parts = [_distance(fit, answer, chosen.take(run)) for run in runs]
+        distances.append(concatenated(parts, runs))
+        about.append(_about(answer))
     levels = variable_levels(fit)
     variables = [element.variable for element in chosen.elements]
     result = build_result(
@@ -89,7 +95,7 @@ def compare_levels(
         {
             "variable": ("quantity", variables),
             "level": ("quantity", [levels.get(name, np.nan) for name in variables]),
-            "total_variation": (_PAIR, stacked([_distance(fit, a, chosen) for a in answers])),
+            "total_variation": (_PAIR, stacked(distances)),
             "perturbed": (_PAIR, [np.isin(variables, one.variables) for one in read]),
         },
         {"alternative": [one.name for one in read], "quantity": [e.label for e in chosen.elements]},
@@ -98,8 +104,7 @@ def compare_levels(
         elements={element.label: element.index for element in chosen.elements},
     ).sortby("level")
     table = WordyTable(result.to_dataframe(_PAIR)).astype({"level": "Int64"})
-    about = [_about(answer) for answer in answers]
-    if len(answers) == 1:
+    if len(read) == 1:
         table = table.droplevel("alternative")
     table.attrs = result.attrs | {"left_out": chosen.left_out}
     for name in about[0]:

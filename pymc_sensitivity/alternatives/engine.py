@@ -1,6 +1,6 @@
 """The posterior under an alternative, by the cheapest way that is shown to be enough."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
@@ -69,13 +69,12 @@ class Engine:
         alternatives: Sequence[Alternative],
         progressbar: bool,
         precise: Precise = is_efficient,
-    ) -> list[Answer]:
-        answers = []
+    ) -> Iterator[Answer]:
+        """One at a time, so that a caller need not hold all their draws."""
         with progress("Alternatives", len(alternatives), progressbar) as advance:
             for alternative in alternatives:
-                answers.append(self.answer(alternative, precise, lambda: advance(0)))
+                yield self.answer(alternative, precise, lambda: advance(0))
                 advance(1)
-        return answers
 
     def answer(
         self,

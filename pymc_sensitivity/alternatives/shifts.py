@@ -1,5 +1,7 @@
 """What an alternative does to the mean, the sd and the quantiles of each quantity."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +10,7 @@ from pymc_sensitivity.alternatives.answer import NOT_RECOMPUTABLE, Answer, Metho
 from pymc_sensitivity.arguments import between
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
-from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.importance import Weights
@@ -16,6 +18,7 @@ from pymc_sensitivity.stats.monte_carlo import (
     Batches,
     Estimate,
     batch_means_error,
+    concatenated,
     jackknife_error,
 )
 from pymc_sensitivity.stats.summaries import SortedDraws, Summary, has_moments
@@ -34,7 +37,7 @@ class Effect:
     shift: Estimate
     #: (quantity, 2): whether there is a mean, and an sd.
     moments: Bools
-    #: (draw, quantity): the alternative's own, if it was not reweighted.
+    #: (draw, quantity): the alternative's own, if it was not reweighted and they fit the workspace.
     draws: Floats | None = None
 
     @property
@@ -51,15 +54,21 @@ class Shifts:
         self.fit, self.quantities, self.prob = fit, quantities, between("prob", prob, 0, 1)
         self.levels = ((1 - prob) / 2, 0.5, (1 + prob) / 2)
         self.events = np.array(quantities.kinds) == "probability"
-        with np.errstate(all="ignore"):
-            self.batches = batches or batches_for(quantities.values, fit.n_chains)
+        self.batches = batches or batches_for(quantities.values, fit.n_chains)
         self._draws = SortedDraws(quantities.values, self.batches)
         self._drawn = self._draws.summary(self.levels)
         self.nominal = _where_they_exist(self._drawn.value, has_moments(quantities.values))
         self._pool: tuple[tuple[Fit, ...], SortedDraws] | None = None
 
-    def of_some(self, kept: Bools) -> "Shifts":
-        return Shifts(self.fit, self.quantities.take(kept), self.prob, self.batches)
+    def of_some(self, kept: Bools | Ints | slice) -> "Shifts":
+        """For some of the quantities. Any positions must be in order."""
+        if (quantities := self.quantities.take(kept)) is self.quantities:
+            return self
+        some = copy(self)
+        some.quantities, some.events, some.nominal = quantities, self.events[kept], self.nominal[kept]
+        some._draws, some._pool = SortedDraws(quantities.values, self.batches), None
+        some._drawn = Summary(self._drawn.value[kept], self._drawn.deviations[:, kept])
+        return some
 
     def nominal_estimate(self) -> Estimate:
         """The nominal statistics with their errors, and the doubts about each quantity."""
@@ -74,7 +83,11 @@ class Shifts:
             return True
         if weights.efficiency[0] < LEAST_EFFICIENCY:
             return False
-        shift = self._weighted(weights.values[0], self._draws)[1]
+        runs = self.quantities.runs()
+        return all(self.of_some(run)._is_precise(weights.values[0]) for run in runs)
+
+    def _is_precise(self, weights: Floats) -> bool:
+        shift = self._weighted(weights, self._draws)[1]
         sd, size = self._drawn.value[:, [1]], np.abs(shift.value)
         rough = shift.mcse > np.maximum(PRECISE_SDS * sd, PRECISE_SHARE * size)
         # An event's quantiles jump, and new draws would leave the nominal ones' own error.
@@ -82,6 +95,23 @@ class Shifts:
         return not rough.any()
 
     def of(self, answer: Answer) -> Effect:
+        return self.of_each([answer])[0]
+
+    def of_each(self, answers: Sequence[Answer]) -> list[Effect]:
+        """Run by run of the quantities, so that answers with one pool of draws share its work."""
+        runs = self.quantities.runs(max(answer.n_rows for answer in answers))
+        if len(runs) == 1:
+            return [self._completed(answer, self._effect(answer)) for answer in answers]
+        parts = [
+            [replace(some._effect(answer), draws=None) for answer in answers]
+            for some in map(self.of_some, runs)
+        ]
+        return [
+            self._completed(answer, _joined(own, runs))
+            for answer, *own in zip(answers, *parts, strict=True)
+        ]
+
+    def _effect(self, answer: Answer) -> Effect:
         with np.errstate(all="ignore"):
             if answer.pooled is not None:
                 effect = self._pooled(answer)
@@ -89,8 +119,9 @@ class Shifts:
                 effect = self._reweighted(answer)
             else:
                 effect = self._redrawn(answer)
-            if answer.simulated:
-                effect = self._with_simulation_error(answer, effect)
+            return self._with_simulation_error(answer, effect) if answer.simulated else effect
+
+    def _completed(self, answer: Answer, effect: Effect) -> Effect:
         statistics = _where_they_exist(effect.statistics, effect.moments)
         exists = ~np.isnan(statistics + self.nominal)
         shift, mcse = np.where(exists, [effect.shift.value, effect.shift.mcse], np.nan)
@@ -107,7 +138,8 @@ class Shifts:
         with np.errstate(all="ignore"):
             if answer.weighing is not None and answer.weights_hold:
                 direction[:] = answer.weighing.direction - np.mean(answer.weighing.direction)
-            sums = self.batches.product_sums(direction[None], self.quantities.values - mean)[:, 0]
+            centred = (self.quantities.values[:, run] - mean[run] for run in self.quantities.runs())
+            sums = np.hstack([self.batches.product_sums(direction[None], x)[:, 0] for x in centred])
             error = batch_means_error(sums / self.batches.sizes[:, None])
         return Estimate(sums.sum(axis=0) / len(direction), error)
 
@@ -186,6 +218,15 @@ class Shifts:
         mcse[:, 0] = np.hypot(mcse[:, 0], self.events / len(values))
         shift = Estimate(own.value - self._drawn.value, np.hypot(mcse, self._drawn.mcse), doubts)
         return Effect(own.value, mcse, shift, has_moments(values), values)
+
+
+def _joined(parts: Sequence[Effect], runs: Sequence[slice]) -> Effect:
+    return Effect(
+        np.concatenate([part.statistics for part in parts]),
+        np.concatenate([part.mcse for part in parts]),
+        concatenated([part.shift for part in parts], runs),
+        np.concatenate([part.moments for part in parts]),
+    )
 
 
 def _where_they_exist(statistics: Floats, moments: Bools) -> Floats:

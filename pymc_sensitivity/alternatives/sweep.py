@@ -111,7 +111,7 @@ def sweep(
     settings: dict[str, Any] = {"prob": prob, "refit": refit, "random_seed": random_seed}
     settings |= {"along": along, "nominal_value": path.origin, "log": log}
     named = asked_for(chosen, var_names, quantities, decisions)
-    result = compared(shifts, answers, settings, named, drawn=())
+    result = compared(shifts, [answers], settings, named, drawn=())
     result = result.rename(alternative="value").assign_coords(value=grid)
     result = result.assign(
         tipping_value=("quantity", tipping.value),

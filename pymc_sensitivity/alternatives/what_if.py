@@ -1,6 +1,6 @@
 """The posterior under named alternative priors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.quantities import Quantities, select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, as_list
-from pymc_sensitivity.stats.arrays import Bools
+from pymc_sensitivity.stats.arrays import Bools, Ints
 from pymc_sensitivity.stats.doubts import is_doubted, joined, reasons
 from pymc_sensitivity.stats.monte_carlo import (
     stacked,
@@ -101,7 +101,8 @@ def what_if(
     answers = with_decisions_settled(engine, shifts, answers, progressbar)
     settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
     named = asked_for(chosen, var_names, quantities, decisions)
-    return compared(shifts, answers, settings, named, worth_drawing(chosen, named))
+    groups = ([answer] for answer in answers)
+    return compared(shifts, groups, settings, named, worth_drawing(chosen, named))
 
 
 def asked_for(chosen: Quantities, var_names: Names, *own: Mapping[str, Any] | None) -> Bools:
@@ -112,40 +113,56 @@ def asked_for(chosen: Quantities, var_names: Names, *own: Mapping[str, Any] | No
 
 
 def _effects(
-    shifts: Shifts, answers: list[Answer], drawn: Iterable[int]
-) -> tuple[list[Effect], dict[str, Any]]:
-    """Each answer's effect, and some quantities' densities, taken while its draws are at hand."""
-    chosen, prob, effects = shifts.quantities, shifts.prob, []
+    shifts: Shifts, groups: Iterable[list[Answer]], drawn: Sequence[int] | Ints
+) -> tuple[list[Answer], list[Effect], dict[str, Any]]:
+    """The answers without their draws, their effects, and some quantities' densities."""
+    chosen, answers, effects = shifts.quantities, [], []
     curves: dict[int, dict[str, Any]] = {
         at: {
-            "nominal": stored_curve(chosen.values[:, at], None, shifts.nominal[at], prob),
+            "nominal": stored_curve(chosen.values[:, at], None, shifts.nominal[at], shifts.prob),
             "alternatives": {},
         }
         for at in drawn
     }
-    for answer in answers:
-        effect = shifts.of(answer)
-        draws, weights = effect.draws, None
-        if draws is None:
-            assert answer.weights is not None
-            draws, weights = chosen.values, answer.weights.values[0]
-        for at, own in curves.items():
-            curve = stored_curve(draws[:, at], weights, effect.statistics[at], prob)
-            own["alternatives"][answer.alternative.name] = curve
-        effects.append(replace(effect, draws=None))
-    return effects, {chosen.elements[at].label: own for at, own in curves.items()}
+    for group in groups:
+        for answer, effect in zip(group, shifts.of_each(group), strict=True):
+            for at, curve in _densities(shifts, answer, effect, sorted(curves)):
+                curves[at]["alternatives"][answer.alternative.name] = curve
+            answers.append(replace(answer, fit=None, pooled=None))
+            effects.append(replace(effect, draws=None))
+    return answers, effects, {chosen.elements[at].label: own for at, own in curves.items()}
+
+
+def _densities(
+    shifts: Shifts, answer: Answer, effect: Effect, drawn: list[int]
+) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    if not drawn:
+        return
+    chosen, weights = shifts.quantities, None
+    if answer.method is Method.REWEIGHTED:
+        assert answer.weights is not None
+        draws, weights = chosen.values[:, drawn], answer.weights.values[0]
+    elif effect.draws is not None:
+        draws = effect.draws[:, drawn]
+    else:
+        draws = answer.draws_of(shifts.fit, chosen.take(np.array(drawn)))[0]
+    for at, own in zip(drawn, draws.T, strict=True):
+        yield at, stored_curve(own, weights, effect.statistics[at], shifts.prob)
 
 
 def compared(
     shifts: Shifts,
-    answers: list[Answer],
+    groups: Iterable[list[Answer]],
     settings: dict[str, Any],
     named: Bools,
-    drawn: Iterable[int],
+    drawn: Sequence[int] | Ints,
 ) -> xr.Dataset:
-    """The result for some answers, with the posterior densities of the `drawn` quantities."""
+    """The result for some answers, with the posterior densities of the `drawn` quantities.
+
+    The draws of one group of answers are let go before the next is asked for.
+    """
     chosen, nominal = shifts.quantities, shifts.nominal_estimate()
-    effects, densities = _effects(shifts, answers, drawn)
+    answers, effects, densities = _effects(shifts, groups, drawn)
     shift = stacked([effect.shift for effect in effects])
     values = np.array([effect.statistics for effect in effects])
     errors = np.where(np.isnan(values), np.nan, [effect.mcse for effect in effects])

@@ -29,13 +29,14 @@ from pymc_sensitivity.results.selection import (
     match_names,
 )
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.usable import quantity_doubts
 
 #: By default, the largest variables are left out until there are no more pairs than this.
 DEFAULT_ROOM = 100_000
-#: The most values (draws times quantities) that a selection may hold: 4 GB.
-MOST_VALUES = 500_000_000
+#: The most values (draws times quantities) that a selection may hold: 800 MB.
+MOST_VALUES = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Quantities:
     """The chosen quantities and their draws."""
 
     elements: list[Element]
-    #: Shaped (draw, quantity).
+    #: Shaped (draw, quantity). It may be the trace's own memory, so never write to it.
     values: Floats
     #: "continuous", "probability" or "discrete", for each quantity.
     kinds: list[str]
@@ -117,18 +118,36 @@ class Quantities:
         match_names(names, list(dict.fromkeys(chain(*own))), argument=argument)
         return np.asarray(np.isin(own, names).any(axis=1))
 
-    def take(self, kept: Bools) -> "Quantities":
-        """Some of the quantities."""
-        chosen = [(source, flat[kept[own]]) for source, flat, own in self._parts()]
+    def take(self, kept: Bools | Ints | slice) -> "Quantities":
+        """Some of the quantities, in their own order. A slice shares their draws."""
+        mask = np.zeros(len(self.elements), bool)
+        mask[kept] = True
+        if mask.all():
+            return self
+        chosen = [(source, flat[mask[own]]) for source, flat, own in self._parts()]
         return Quantities(
-            list(compress(self.elements, kept)),
-            self.values[:, kept],
-            list(compress(self.kinds, kept)),
+            list(compress(self.elements, mask)),
+            self.values[:, kept if isinstance(kept, slice) else mask],
+            list(compress(self.kinds, mask)),
             self.left_out,
             self._fit,
             [(source, flat) for source, flat in chosen if len(flat)],
             self._decisions,
         )
+
+    def runs(self, n_rows: int = 0) -> list[slice]:
+        """Runs of quantities that fit in the workspace, at the trace's draws or so many others."""
+        return chunks(len(self.elements), max(n_rows, len(self.values)))
+
+    @cached_property
+    def work(self) -> int:
+        """About how many numbers `at` computes for one draw."""
+        fit = self._fit
+        exprs = [source.expr for source, _ in self._chosen if source.expr is not None]
+        computed = [e for e in exprs if e not in fit.model.free_RVs and fit.can_evaluate(e)]
+        with suppress(SensitivityError):  # What has noise of its own is not computed.
+            return len(self.elements) + sum(fit.work([expr]) for expr in computed)
+        return len(self.elements)
 
     def reads(self, data: Variable) -> Bools:
         """Which quantities may be computed from a `pm.Data`, given the free variables."""
@@ -210,12 +229,23 @@ def select_quantities(
         raise SensitivityError(
             f"Two quantities are called {labels[labels.duplicated()][0]!r}. Rename yours."
         )
-    values, kinds = np.empty((fit.n_rows, len(elements))), list[str]()
+    values, kinds = _read(fit, chosen, decisions or {})
+    return Quantities(elements, values, kinds, left_out, fit, chosen, decisions or {})
+
+
+def _read(fit: Fit, chosen: Chosen, decisions: Collection[str]) -> tuple[Floats, list[str]]:
+    """The (draw, quantity) values and each quantity's kind. A lone source is not copied."""
+    count, kinds = sum(len(flat) for _, flat in chosen), list[str]()
+    values = np.empty((fit.n_rows, 0 if len(chosen) == 1 else count))
     for source, flat in chosen:
         block = source.read(flat)
-        values[:, len(kinds) : len(kinds) + len(flat)] = block
-        if source.name not in (decisions or ()):
-            kinds += _kinds(block, source.discrete)
+        if len(chosen) == 1:
+            values = np.asarray(block, float)
+        else:
+            values[:, len(kinds) : len(kinds) + len(flat)] = block
+        if source.name not in decisions:
+            for run in chunks(len(flat), len(block)):
+                kinds += _kinds(block[:, run], source.discrete)
         elif np.isin(block, (0, 1)).all():
             kinds += ["probability"] * len(flat)
         else:
@@ -223,7 +253,7 @@ def select_quantities(
                 f"The event of decisions[{source.name!r}] must be true or false in each draw. "
                 "Write a comparison, such as effect > 0."
             )
-    return Quantities(elements, values, kinds, left_out, fit, chosen, decisions or {})
+    return values, kinds
 
 
 def select_elements(fit: Fit, name: str, coords: Coords, argument: str = "coords") -> Ints:

@@ -134,7 +134,7 @@ def compute_predictive_sensitivity(
     alternatives = read_alternatives(fit, alternative, laplace=True)
     _refuse_alternatives(alternatives, [outcome.name for outcome in outcomes])
     _refuse_size(total, len(alternatives), points * curves)
-    answers = Engine(fit, random_seed).answers(alternatives, progressbar)
+    answers = list(Engine(fit, random_seed).answers(alternatives, progressbar))
     batches, own_batches, doubts = _batches(fit, answers)
     count = min(map(len, [batches, *own_batches]))
     tables: list[Table] = []

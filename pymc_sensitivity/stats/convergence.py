@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import BatchMoments
+from pymc_sensitivity.stats.chunks import by_columns
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.thresholds import FEWEST_EFFECTIVE_DRAWS, HIGHEST_RHAT
@@ -33,10 +34,15 @@ def rough_ess(spread: BatchMoments, n: int) -> Floats:
 
 
 def batches_for(values: Floats, n_chains: int) -> Batches:
-    """Batches that are long enough for the slowest of (draw, element)."""
+    """Batches that are long enough for the slowest finite column of (draw, element)."""
     n_draws = len(values) // n_chains
-    spread = BatchMoments.of(values, Batches.of(n_chains, n_draws))
-    ess = rough_ess(spread, len(values))[spread.sd > 0]
+
+    def of_varying(some: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            spread = BatchMoments.of(some, Batches.of(n_chains, n_draws))
+            return np.asarray(rough_ess(spread, len(some))[spread.sd > 0])
+
+    ess = by_columns(of_varying, values)
     # The least of many noisy figures would be too low.
     return Batches.of(n_chains, n_draws, float(np.quantile(ess, 0.1)) if len(ess) else np.inf)
 

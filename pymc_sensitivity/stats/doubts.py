@@ -1,6 +1,7 @@
 """Reasons not to trust an estimate. Code branches on their cause, and only readers see the text."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Self
@@ -76,6 +77,19 @@ class Doubt:
 
 def caused_by(doubts: Iterable[Doubt], *causes: Cause) -> tuple[Doubt, ...]:
     return tuple(doubt for doubt in doubts if doubt.cause in causes)
+
+
+def end_to_end(parts: Sequence[Iterable[Doubt]], runs: Sequence[slice]) -> tuple[Doubt, ...]:
+    """The doubts about a vector, from those about the runs that cover it."""
+    texts: dict[tuple[Cause, int], Texts] = {}
+    for part, run in zip(parts, runs, strict=True):
+        seen = Counter[Cause]()
+        for doubt in part:
+            seen[doubt.cause] += 1
+            if (key := (doubt.cause, seen[doubt.cause])) not in texts:
+                texts[key] = np.full(runs[-1].stop, "", object)
+            texts[key][run] = doubt.text
+    return tuple(Doubt(cause, text) for (cause, _), text in texts.items())
 
 
 def is_doubted(doubts: Iterable[Doubt], shape: tuple[int, ...] = ()) -> Bools:

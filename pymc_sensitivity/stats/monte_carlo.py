@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.doubts import Doubt, is_doubted
+from pymc_sensitivity.stats.doubts import Doubt, end_to_end, is_doubted
 from pymc_sensitivity.stats.thresholds import FEWEST_DRAWS
 
 MOST_BATCHES = 32
@@ -50,6 +50,12 @@ def stacked(estimates: Sequence[Estimate]) -> Estimate:
             doubts.append(replace(doubt, text=text))
     values, errors = zip(*((estimate.value, estimate.mcse) for estimate in estimates), strict=True)
     return Estimate(np.array(values), np.array(errors), tuple(doubts))
+
+
+def concatenated(estimates: Sequence[Estimate], runs: Sequence[slice]) -> Estimate:
+    """Estimates for runs of the first axis, which their doubts are about, as one."""
+    values, errors, doubts = zip(*((e.value, e.mcse, e.doubts) for e in estimates), strict=True)
+    return Estimate(np.concatenate(values), np.concatenate(errors), end_to_end(doubts, runs))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import WORKSPACE, by_columns, chunks
 from pymc_sensitivity.stats.importance import pareto_smoothed
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
 from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K, HIGHEST_PARETO_K
@@ -30,11 +31,11 @@ class Summary:
 
 
 class SortedDraws:
-    """(draw, quantity) values, sorted once for any number of weightings."""
+    """(draw, quantity) values, for any number of weightings. Their order is kept if it is small."""
 
     def __init__(self, values: Floats, batches: Batches) -> None:
         self.values, self.batches = values, batches
-        self.order = np.argsort(np.ascontiguousarray(values.T), axis=1)
+        self._orders: dict[int, Ints] = {}
 
     def summary(self, levels: Sequence[float], weights: Floats | None = None) -> Summary:
         """Under weights that average one."""
@@ -45,10 +46,18 @@ class SortedDraws:
         values, deviations = zip(*parts, strict=True)
         return Summary(np.concatenate(values), np.concatenate(deviations, axis=1))
 
+    def _order(self, run: slice) -> Ints:
+        order = self._orders.get(run.start)
+        if order is None:
+            order = np.argsort(np.ascontiguousarray(self.values[:, run].T), axis=1)
+            if run.stop * len(self.values) <= 2 * WORKSPACE:
+                self._orders[run.start] = order
+        return order
+
     def _summary(
         self, run: slice, levels: Sequence[float], weights: Floats
     ) -> tuple[Floats, Floats]:
-        values, order, n = self.values[:, run], self.order[run], len(weights)
+        values, order, n = self.values[:, run], self._order(run), len(weights)
         ordered, sorted_weights = np.take_along_axis(values.T, order, axis=1), weights[order]
         below = (sorted_weights.cumsum(axis=1) - sorted_weights / 2) / n
 
@@ -80,6 +89,10 @@ class SortedDraws:
 
 def has_moments(values: Floats, weights: Floats | float = 1.0) -> Bools:
     """(quantity, 2): whether the tails of (draw, quantity) allow a mean, and an sd."""
+    return by_columns(partial(_has_moments, weights=weights), values)
+
+
+def _has_moments(values: Floats, weights: Floats | float) -> Bools:
     pareto_k = np.zeros(values.shape[1])
     with np.errstate(all="ignore"):
         sizes = np.abs(values - values.mean(axis=0)).T * weights

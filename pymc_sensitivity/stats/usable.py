@@ -3,8 +3,9 @@
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.convergence import mixing_doubt
-from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt, end_to_end
 from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, LARGEST_DRAW_SHARE
 
 
@@ -17,6 +18,8 @@ def varies(values: Floats) -> Bools:
 
 def quantity_doubts(values: Floats, n_chains: int) -> tuple[Doubt, ...]:
     """Everything that is wrong with each column of (draw, quantity)."""
+    if len(runs := chunks(values.shape[1], len(values))) > 1:
+        return end_to_end([quantity_doubts(values[:, run], n_chains) for run in runs], runs)
     finite, usable = np.isfinite(values).all(axis=0), varies(values)
     values = values if usable.all() else np.where(usable, values, 0)
     return (

@@ -32,6 +32,8 @@ def positions(selection: Selection, size: int) -> Ints:
 
 def take(table: NDArray[Any], rows: Selection, elements: Selection) -> NDArray[Any]:
     """Index a table on both axes, with no copy for slices and no more than needed otherwise."""
+    if not isinstance(elements, slice) and np.array_equal(elements, np.arange(table.shape[1])):
+        elements = ALL
     if isinstance(rows, slice) or isinstance(elements, slice):
         return table[rows, elements]
     return table[np.ix_(rows, elements)]
