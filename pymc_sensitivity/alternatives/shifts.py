@@ -37,6 +37,8 @@ class Effect:
     shift: Estimate
     #: (quantity, 2): whether there is a mean, and an sd.
     moments: Bools
+    #: Whether each quantity is finite in every draw.
+    finite: Bools
     #: (draw, quantity): the alternative's own, if it was not reweighted and they fit the workspace.
     draws: Floats | None = None
 
@@ -65,7 +67,11 @@ class Shifts:
         if (quantities := self.quantities.take(kept)) is self.quantities:
             return self
         some = copy(self)
-        some.quantities, some.events, some.nominal = quantities, self.events[kept], self.nominal[kept]
+        some.quantities, some.events, some.nominal = (
+            quantities,
+            self.events[kept],
+            self.nominal[kept],
+        )
         some._draws, some._pool = SortedDraws(quantities.values, self.batches), None
         some._drawn = Summary(self._drawn.value[kept], self._drawn.deviations[:, kept])
         return some
@@ -180,7 +186,7 @@ class Shifts:
         if np.isnan(weights[0]):
             blank = np.full(self.nominal.shape, np.nan)
             shift = Estimate(blank, blank, answer.doubts)
-            return Effect(blank, blank, shift, np.isnan(blank[:, :2]))
+            return Effect(blank, blank, shift, np.isnan(blank[:, :2]), np.isnan(blank[:, 0]))
         same = values is self.quantities.values
         draws = self._draws if same else SortedDraws(values, self.batches)
         return self._under_weights(weights, draws, doubts)
@@ -206,7 +212,8 @@ class Shifts:
         shift.mcse[:, 0] = np.hypot(shift.mcse[:, 0], one_draw * np.abs(weights - 1).max())
         mcse = own.mcse
         mcse[:, 0] = np.hypot(mcse[:, 0], one_draw * weights.max())
-        return Effect(own.value, mcse, shift.doubted(*doubts), has_moments(draws.values, weights))
+        moments, finite = has_moments(draws.values, weights), np.isfinite(draws.values).all(axis=0)
+        return Effect(own.value, mcse, shift.doubted(*doubts), moments, finite)
 
     def _redrawn(self, answer: Answer) -> Effect:
         values, doubts = answer.draws_of(self.fit, self.quantities)
@@ -217,7 +224,8 @@ class Shifts:
             mcse = np.hypot(mcse, draws.summary(self.levels, answer.odds_error).value - own.value)
         mcse[:, 0] = np.hypot(mcse[:, 0], self.events / len(values))
         shift = Estimate(own.value - self._drawn.value, np.hypot(mcse, self._drawn.mcse), doubts)
-        return Effect(own.value, mcse, shift, has_moments(values), values)
+        finite = np.isfinite(values).all(axis=0)
+        return Effect(own.value, mcse, shift, has_moments(values), finite, values)
 
 
 def _joined(parts: Sequence[Effect], runs: Sequence[slice]) -> Effect:
@@ -226,6 +234,7 @@ def _joined(parts: Sequence[Effect], runs: Sequence[slice]) -> Effect:
         np.concatenate([part.mcse for part in parts]),
         concatenated([part.shift for part in parts], runs),
         np.concatenate([part.moments for part in parts]),
+        np.concatenate([part.finite for part in parts]),
     )
 
 

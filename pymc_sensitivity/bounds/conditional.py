@@ -41,7 +41,7 @@ def line_cost(pairs: Pairs, prior: PriorDraws) -> LineCost:
 
 
 def _terms(pairs: Pairs) -> int:
-    return pairs.density.size[1] + 20
+    return pairs.density.cost + 20
 
 
 def lines_through(

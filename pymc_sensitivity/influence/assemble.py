@@ -21,7 +21,8 @@ from pymc_sensitivity.results.schema import (
     VARIABLES,
 )
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
+from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, end_to_end, is_doubted
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.reweight import PROBABILITY, PROBIT
@@ -50,11 +51,12 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
     influence, influence_mcse = estimates.curve[:, 1:], estimates.curve_mcse[:, 1:]
     influence *= units[:, None]
     influence_mcse *= units[:, None]
-    if functionals.units_error.any():
-        np.hypot(influence_mcse, influence * functionals.units_error[:, None], out=influence_mcse)
-    heights = np.abs(influence)
-    peak = np.fmax(heights, 0, out=heights).argmax(axis=2)[..., None]
-    del heights
+    peak = np.empty((*norm.shape, 1), int)
+    for run in chunks(len(norm), norm.shape[1] * CURVE_POINTS):
+        if functionals.units_error.any():
+            of_units = influence[run] * functionals.units_error[:, None]
+            np.hypot(influence_mcse[run], of_units, out=influence_mcse[run])
+        peak[run, :, 0] = np.fmax(np.abs(influence[run]), 0).argmax(axis=2)
     points = map(_curve_points, plans, rows.by_plan(plans))
     z, prior_density = np.hstack([np.empty((2, 0, CURVE_POINTS)), *points])
     texts: dict[str, list[str]] = {name: [] for name in ("prior", *COORDINATES)}
@@ -191,8 +193,21 @@ def _norm_doubts(setting: Setting, rows: PriorRows, gross_error: Floats) -> tupl
     return (
         *caused_by(rows.doubts, Cause.SUPPORT, Cause.UNREACHED),
         Doubt.where(on_atom, Cause.NOT_COMPUTED, ON_ATOM),
-        *moment_doubts(np.where(smooth, setting.columns[:, 1:], 0)),
+        *_moment_doubts(setting),
         Doubt.where(estimates.in_tail[:, 1:] & computed, Cause.UNREACHED, IN_TAIL),
         Doubt.where(estimates.unresolved[:, 1:] & computed, Cause.RESOLUTION, UNRESOLVED),
         Doubt.where(overflow, Cause.NOT_COMPUTED, OVERFLOW),
     )
+
+
+def _moment_doubts(setting: Setting) -> tuple[Doubt, ...]:
+    repeats, count = len(setting.functionals.statistics), len(setting.quantities.elements)
+    runs = setting.quantities.runs(setting.fit.n_rows * repeats)
+    places = np.arange(repeats * count).reshape(repeats, count)
+    parts = [
+        moment_doubts(np.where(some.functionals.units > 0, some.columns[:, 1:], 0))
+        for some in map(setting.of_some, runs)
+    ]
+    found = end_to_end(parts, [slice(run.start * repeats, run.stop * repeats) for run in runs])
+    order = np.argsort(np.concatenate([places[:, run].ravel() for run in runs]))
+    return tuple(doubt.at(order) for doubt in found)

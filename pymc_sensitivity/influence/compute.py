@@ -18,6 +18,7 @@ from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.influence.far_norms import mend_far_norms
 from pymc_sensitivity.influence.open_edits import settle_edits
+from pymc_sensitivity.influence.panels import panels, rows_by_panel
 from pymc_sensitivity.influence.plan import Constraints, Plan, plan_rows, prior_selector
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
@@ -33,6 +34,7 @@ from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.results.trace import set_group
+from pymc_sensitivity.stats.chunks import WORKSPACE
 
 Method = Literal["auto", "series", "conditional"]
 
@@ -194,21 +196,30 @@ def estimate(
     """The group, with these further attributes."""
     fit, density = setting.fit, Density(setting, plans)
     may_evaluate = evaluates_density(fit, method) and bool(plans)
-    if method == "auto" and may_evaluate:
+    # Control variates hold several arrays of every column at every draw.
+    if method == "auto" and may_evaluate and fit.n_rows * setting.n_columns <= 2 * WORKSPACE:
         controls, doubts = density.control_variates()
         scored = {} if controls is None else density.posterior.scored
         setting = replace(setting, controls=controls, scored=scored, doubts=doubts)
-    rows = PriorRows.blank(setting, sum(len(plan.labels) for plan in plans))
-    n_elements = sum(len(plan.elements) for plan in plans)
+    n_rows = sum(len(plan.labels) for plan in plans)
+    n_elements = sum(len(plan.elements) for plan in plans) * len(panels(setting))
     cost = 1 + CONDITIONAL_COST if method == "conditional" else 1
     with progress("Prior sensitivity", n_elements * cost + 1, progressbar) as advance:
         run = Runner(fit.lazy, advance)
         conditioner = Conditioner(setting, density, run, everywhere=method == "conditional")
-        for plan, own in zip(plans, rows.by_plan(plans), strict=True):
-            fill_series_rows(setting, plan, own, run)
-            if may_evaluate:
-                conditioner.improve(plan, own)
-            mend_far_norms(setting, plan, own, may_evaluate)
+
+        def rows_of(panel: Setting) -> PriorRows:
+            nonlocal conditioner
+            conditioner = replace(conditioner, setting=panel)  # With what is left of its budgets.
+            rows = PriorRows.blank(panel, n_rows)
+            for plan, own in zip(plans, rows.by_plan(plans), strict=True):
+                fill_series_rows(panel, plan, own, run)
+                if may_evaluate:
+                    conditioner.improve(plan, own)
+                mend_far_norms(panel, plan, own, may_evaluate)
+            return rows
+
+        rows = rows_by_panel(setting, n_rows, rows_of)
     return assemble(setting, plans, rows, **attrs)
 
 

@@ -23,7 +23,7 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.runner import Runner
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.posterior import Posterior
+from pymc_sensitivity.model.posterior import TERM_WORK, Posterior
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 
@@ -122,7 +122,8 @@ class Conditioner:
     @property
     def _cost(self) -> int:
         """The terms evaluated to spread one draw."""
-        return LATTICE_POINTS * (self.density.size[1] + _OVERHEAD)
+        quantities = self.setting.quantities.work // TERM_WORK
+        return LATTICE_POINTS * (self.density.cost + quantities + _OVERHEAD)
 
     def _afford(self, minor: bool) -> bool:
         """Take the cost of one pass from a budget, if it is there."""

@@ -14,7 +14,7 @@ from pymc_sensitivity.influence.estimators.control_variates import (
 )
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
-from pymc_sensitivity.model.posterior import Posterior, density_size
+from pymc_sensitivity.model.posterior import Posterior, density_cost, density_size
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
 from pymc_sensitivity.stats.arrays import Ints
@@ -48,6 +48,11 @@ class Density:
         return density_size(self.setting.fit)
 
     @cached_property
+    def cost(self) -> int:
+        """In terms. Every budget of evaluations counts this."""
+        return density_cost(self.setting.fit)
+
+    @cached_property
     def posterior(self) -> Posterior:
         return Posterior(self.setting.fit, self._blocks)
 
@@ -71,6 +76,8 @@ class Density:
         parameters, terms = self.size
         most = min(CONTROLLED_PARAMETERS, fit.n_rows // (2 * DRAWS_PER_TERM))
         if parameters > most or terms > CONTROLLED_TERMS or pairs > CONTROLLED_PAIRS:
+            return GradientFindings()
+        if self.cost > 4 * CONTROLLED_TERMS:
             return GradientFindings()
         try:
             stein = self._stein_terms()

@@ -106,7 +106,7 @@ def pooled_edits(
     chunks: Callable[[], Iterable[Floats]], prior: EditablePrior, targets: Targets
 ) -> EditShifts:
     """Edit the prior that all elements share, reading each (draw, element) chunk once."""
-    outermost: Floats = np.empty((len(targets.standard), 0))
+    outermost: Floats = np.empty((len(targets.values), 0))
 
     def pieces() -> Iterator[Floats]:
         nonlocal outermost
@@ -241,7 +241,7 @@ def _allow_for_bias(
     low, high = (after_probit_shift(after, side * errors[..., PROBIT]) for side in (-2, 2))
     errors[..., PROBABILITY] = np.hypot(errors[..., 0], np.maximum(after - low, high - after) / 2)
     # The draws give no slope for an event that they hardly ever, or nearly always, show.
-    errors[:, np.minimum(before, 1 - before) * len(targets.standard) < FEWEST_EVENTS] = np.inf
+    errors[:, np.minimum(before, 1 - before) * len(targets.values) < FEWEST_EVENTS] = np.inf
     shift[own], mcse[own] = figures, errors
 
 

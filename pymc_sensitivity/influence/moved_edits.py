@@ -19,8 +19,8 @@ from pymc_sensitivity.alternatives.shifts import STATISTICS as ENGINE_STATISTICS
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.results.schema import STATISTICS
-from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.monte_carlo import Batches, Estimate
+from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, concatenated
 from pymc_sensitivity.stats.probabilities import probit, probit_error
 from pymc_sensitivity.stats.reweight import Targets, shifts_under
 from pymc_sensitivity.stats.summaries import has_moments
@@ -77,15 +77,29 @@ class EditMeter:
         weights = softmax(parts, axis=0)
         covered = weights.mean(axis=1) * len(weights) > _LEAST_SHARE
         weights /= weights.mean(axis=1, keepdims=True)
-        values = self.setting.quantities.at(moved)
-        batches = Batches.of(SUPERCHAINS, moved.n_rows // SUPERCHAINS)
-        targets = Targets.of(values, batches, events=self.setting.targets.events)
-        shifts, errors = shifts_under(weights[1:], targets, base=weights[0])
+        quantities = self.setting.quantities
+        runs = quantities.runs(moved.n_rows)
+        found = [self._weighed(quantities.take(run).at(moved), weights, run) for run in runs]
         return [
-            self._where_defined(shift, mcse, values, own) if enough and covered[0] else None
-            for shift, mcse, own, enough in zip(
-                shifts, errors, weights[1:], covered[1:], strict=True
-            )
+            concatenated(own, runs) if enough and covered[0] else None
+            for enough, *own in zip(covered[1:], *found, strict=True)
+        ]
+
+    def _weighed(self, values: Floats, weights: Floats, run: slice) -> list[Estimate]:
+        """The shifts of a run of quantities, from the first set of weights to each other."""
+        batches = Batches.of(SUPERCHAINS, len(values) // SUPERCHAINS)
+        events = np.flatnonzero(self.setting.targets.is_event[run])
+        found = shifts_under(weights[1:], Targets.of(values, batches, events=events), weights[0])
+        # A run without an event lacks the last figures.
+        shifts, errors = np.full(
+            (2, len(weights) - 1, *self.setting.targets.tracked[run].shape), np.nan
+        )
+        figures = slice(found[0].shape[-1])
+        shifts[..., figures], errors[..., figures] = found
+        finite = np.isfinite(values).all(axis=0)
+        return [
+            self._where_defined(shift, mcse, has_moments(values, own), finite, run)
+            for shift, mcse, own in zip(shifts, errors, weights[1:], strict=True)
         ]
 
     def alone(self, change: Change, effort: Effort, sharpen: bool) -> Estimate:
@@ -106,20 +120,19 @@ class EditMeter:
             old, new = ((own.value[:, 0], own.mcse[:, 0]) for own in (before, after))
             shift = np.column_stack([shift, new[0], probit(new[0]) - probit(old[0])])
             mcse = np.column_stack([mcse, new[1], np.hypot(probit_error(*new), probit_error(*old))])
-        assert effect.draws is not None
-        return self._where_defined(shift, mcse, effect.draws)
+        return self._where_defined(shift, mcse, effect.moments, effect.finite)
 
     @cached_property
     def _shifts(self) -> Shifts:
         return Shifts(self.setting.fit, self.setting.quantities)
 
     def _where_defined(
-        self, shift: Floats, mcse: Floats, values: Floats, weights: Floats | float = 1.0
+        self, shift: Floats, mcse: Floats, moments: Bools, finite: Bools, run: slice = slice(None)
     ) -> Estimate:
         """A quantity that cannot be computed at these draws gets an infinite error."""
-        targets = self.setting.targets
-        defined = targets.tracked & ~np.isnan(shift)
-        defined[:, :2] &= has_moments(values, weights) | targets.is_event[:, None]
+        tracked, events = self.setting.targets.tracked[run], self.setting.targets.is_event[run]
+        defined = tracked & ~np.isnan(shift)
+        defined[:, :2] &= moments | events[:, None]
         shift, mcse = np.where(defined, [shift, mcse], np.nan)
-        lost = targets.tracked & ~np.isfinite(values).all(axis=0)[:, None]
+        lost = tracked & ~finite[:, None]
         return Estimate(np.where(lost, np.nan, shift), np.where(lost, np.inf, mcse))

@@ -32,7 +32,7 @@ class PriorRows:
     @classmethod
     def blank(cls, setting: Setting, n: int) -> Self:
         return cls(
-            InfluenceEstimates.missing(setting.columns.shape[1], n),
+            InfluenceEstimates.missing(setting.n_columns, n),
             EditShifts.empty(n, setting.targets),
             BatchMoments(*np.zeros((4, len(setting.batches), n))),
             *(np.full(n, text, object) for text in ("series", "none", "", "", "")),

@@ -1,7 +1,8 @@
 """What every row of one call shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -29,8 +30,6 @@ class Setting:
     batches: Batches
     targets: Targets
     functionals: Functionals
-    #: (draw, 1 + statistic × quantity)
-    columns: Floats
     #: What the analysis itself finds wrong with the draws.
     doubts: tuple[Doubt, ...] = ()
     controls: ControlVariates | None = None
@@ -39,14 +38,46 @@ class Setting:
 
     @classmethod
     def of(
-        cls, fit: Fit, quantities: Quantities, statistics: Sequence[Statistic] = ("mean",)
+        cls,
+        fit: Fit,
+        quantities: Quantities,
+        statistics: Sequence[Statistic] = ("mean",),
+        batches: Batches | None = None,
     ) -> Self:
         values = quantities.values
-        batches = batches_for(values[:, np.isfinite(values).all(axis=0)], fit.n_chains)
+        batches = batches or batches_for(values, fit.n_chains)
         events = np.flatnonzero(np.array(quantities.kinds, object) == "probability")
         targets = Targets.of(values, batches, events=events)
-        functionals = Functionals.of(values, targets.usable, list(statistics), batches)
-        return cls(fit, quantities, batches, targets, functionals, functionals.columns(values))
+        parts = [
+            Functionals.of(values[:, run], targets.usable[run], list(statistics), batches)
+            for run in quantities.runs(fit.n_rows * len(statistics))
+        ]
+        return cls(fit, quantities, batches, targets, Functionals.joined(parts))
+
+    def of_some(self, run: slice) -> Self:
+        """For a run of the quantities."""
+        if (quantities := self.quantities.take(run)) is self.quantities:
+            return self
+        some = self.of(self.fit, quantities, self.functionals.statistics, self.batches)
+        controls = self.controls and ControlVariates(
+            self.controls.stein, some.columns, self.batches
+        )
+        return replace(
+            self,
+            quantities=quantities,
+            targets=some.targets,
+            functionals=some.functionals,
+            controls=controls,
+        )
+
+    @property
+    def n_columns(self) -> int:
+        return 1 + len(self.functionals.units)
+
+    @cached_property
+    def columns(self) -> Floats:
+        """(draw, 1 + statistic × quantity). Of many quantities, ask only a panel for them."""
+        return self.functionals.columns(self.quantities.values)
 
     def columns_at(self, moved: Fit) -> Floats:
         return self.functionals.columns(self.quantities.at(moved))
@@ -62,8 +93,8 @@ class Setting:
 
     def chunks(self, elements: Ints) -> list[Ints]:
         """Runs of elements that are worked on together."""
-        each = max(self.fit.n_rows, 200 * self.columns.shape[1])
-        return [elements[run] for run in chunks(len(elements), each, WORKSPACE // 4, at_least=16)]
+        each = max(self.fit.n_rows, 200 * self.n_columns)
+        return [elements[run] for run in chunks(len(elements), each, WORKSPACE // 4, at_least=4)]
 
 
 def as_selection(elements: Ints) -> slice | Ints:

@@ -25,6 +25,8 @@ from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
 
 #: From points and their rows to a function's value and its (point, coordinate) gradient.
 WithGradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
+#: The numbers that are computed for an ordinary term of a density.
+TERM_WORK = 20
 # With this many variables that a line leaves alone, it pays to compile the rest by themselves.
 _MANY_VARIABLES = 8
 
@@ -34,6 +36,12 @@ def density_size(fit: Fit) -> tuple[int, int]:
     free = sum(prod(fit.shape(rv.name)) for rv in fit.model.free_RVs)
     observed = sum(prod(model_shape(fit.model, rv)) for rv in fit.model.observed_RVs)
     return free, free + observed
+
+
+def density_cost(fit: Fit) -> int:
+    """The time of one log-density, in ordinary terms. One that holds a matrix counts for many."""
+    terms = density_size(fit)[1]
+    return max(terms, fit.work(list(log_terms(fit.model, term_names(fit)).values())) // TERM_WORK)
 
 
 def term_names(fit: Fit) -> list[str]:

@@ -1,7 +1,7 @@
 """How posterior summaries move when the draws are reweighted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.chunks import WORKSPACE, by_columns, chunks
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.probabilities import probability_shifts
@@ -23,6 +23,16 @@ PROBABILITY, PROBIT = -2, -1
 # The weighted CDF is found at these nominal probabilities, by one matrix product for all weights.
 _LOWER_RUNGS = np.array([0.001, 0.004, 0.011, 0.025, 0.055, 0.12, 0.25, 0.5])
 _WEIGHTS_AT_ONCE = 256
+
+
+class _Ranked(NamedTuple):
+    """Some quantities' draws, shaped (draw, quantity)."""
+
+    #: In posterior sds from the mean: as drawn, and sorted.
+    standard: Floats
+    ordered: Floats
+    #: The first rung that each draw lies below.
+    first_rung: Ints
 
 
 @dataclass(frozen=True)
@@ -45,14 +55,10 @@ class Targets:
     #: (quantity, statistic). False for the sd of an indicator, which only repeats its mean, and
     #: for a quantile on an atom, which jumps under the smallest change.
     smooth: Bools
-    #: (draw, quantity), in posterior sds from the mean: as drawn, and sorted.
-    standard: Floats
-    ordered: Floats
-    #: How many draws lie below each rung, which rung each quantile is, and for each
-    #: (draw, quantity) the first rung that it lies below.
+    #: How many draws lie below each rung, and which rung each quantile is.
     rungs: Ints
     level_rungs: Ints
-    first_rung: Ints
+    _ranked: dict[tuple[int, int], _Ranked] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -64,41 +70,53 @@ class Targets:
     ) -> Self:
         """Prepare (draw, quantity) values, to track the quantiles at `levels`."""
         n = len(values)
-        columns = np.array(values.T, dtype=float, order="C")
-        order = np.argsort(columns, axis=1)
-        ordered = np.take_along_axis(columns, order, axis=1)
-        with np.errstate(all="ignore"):
-            mean, sd = columns.mean(axis=1), columns.std(axis=1)
-            quantiles = np.quantile(ordered, levels, axis=1).T
-            usable = varies(columns.T)
-            standard = np.where(usable, (columns.T - mean) / sd, 0).astype(np.float32)
+        at = np.asarray(levels)
 
         def counts(probabilities: Floats) -> Ints:
             return np.clip(np.rint(probabilities * n), 1, n - 1).astype(int)
 
-        at = np.asarray(levels)
-        rungs = np.unique(counts(np.concatenate([_LOWER_RUNGS, 1 - _LOWER_RUNGS, at])))
-        first_rung = np.empty(columns.shape, np.uint16)
-        np.put_along_axis(first_rung, order, np.searchsorted(rungs, np.arange(n), "right"), axis=1)
+        def described(some: Floats) -> Floats:
+            columns = np.array(some.T, dtype=float, order="C")
+            mean, sd, usable = columns.mean(axis=1), columns.std(axis=1), varies(columns.T)
+            columns.sort(axis=1)
+            reach = 0.5 * np.minimum(at, 1 - at)
+            below, middle, above = (columns[:, counts(at + side * reach)] for side in (-1, 0, 1))
+            inner = (columns > columns[:, :1]) & (columns < columns[:, -1:])
+            smooth = [usable, inner.any(axis=1), (below < middle) & (middle < above)]
+            return np.column_stack([mean, sd, np.quantile(columns, levels, axis=1).T, *smooth])
 
-        reach = 0.5 * np.minimum(at, 1 - at)
-        below, middle, above = (ordered[:, counts(at + side * reach)] for side in (-1, 0, 1))
-        inner = (ordered > ordered[:, :1]) & (ordered < ordered[:, -1:])
+        with np.errstate(all="ignore"):
+            figures, smooth = np.hsplit(by_columns(described, values), 2)
+        rungs = np.unique(counts(np.concatenate([_LOWER_RUNGS, 1 - _LOWER_RUNGS, at])))
         return cls(
             batches=batches,
             values=values,
             events=np.asarray(events, int),
-            mean=mean,
-            sd=sd,
-            quantiles=quantiles,
-            usable=usable,
-            smooth=np.column_stack([usable, inner.any(1), (below < middle) & (middle < above)]),
-            standard=standard,
-            ordered=np.take_along_axis(standard, order.T, axis=0),
+            mean=figures[:, 0],
+            sd=figures[:, 1],
+            quantiles=figures[:, 2:],
+            usable=smooth[:, 0] > 0,
+            smooth=smooth > 0,
             rungs=rungs,
             level_rungs=np.searchsorted(rungs, counts(at)),
-            first_rung=np.ascontiguousarray(first_rung.T),
         )
+
+    def ranked(self, run: slice) -> _Ranked:
+        """Kept for the next reweighting, if the draws are few."""
+        if (key := (run.start, run.stop)) in self._ranked:
+            return self._ranked[key]
+        with np.errstate(all="ignore"):
+            standard = (self.values[:, run] - self.mean[run]) / self.sd[run]
+        order = np.argsort(np.ascontiguousarray(standard.T), axis=1)
+        standard = np.where(self.usable[run], standard, 0).astype(np.float32)
+        first_rung = np.empty(order.shape, np.uint16)
+        passed = np.searchsorted(self.rungs, np.arange(len(standard)), "right")
+        np.put_along_axis(first_rung, order, passed, axis=1)
+        ordered = np.take_along_axis(standard, order.T, axis=0)
+        ranked = _Ranked(standard, ordered, np.ascontiguousarray(first_rung.T))
+        if self.values.size <= WORKSPACE:
+            self._ranked[key] = ranked
+        return ranked
 
     @property
     def is_event(self) -> Bools:
@@ -139,7 +157,7 @@ def shifts_under(
 
     They are from the draws as they are, or as the weights `base` make them.
     """
-    n, n_quantities = targets.standard.shape
+    n, n_quantities = targets.values.shape
     shift = np.empty((len(weights), *targets.smooth.shape))
     mcse = np.empty_like(shift)
     # Only the departure from equal weights is summed, so small shifts survive single precision.
@@ -156,12 +174,13 @@ def shifts_under(
     if not (events := targets.events).size:
         return shift, mcse
     base = np.ones(n) if base is None else base
-    chances = probability_shifts(weights, base, targets.values[:, events], targets.batches)
     shift, mcse = (
         np.pad(own, [(0, 0), (0, 0), (0, 2)], constant_values=np.nan) for own in (shift, mcse)
     )
-    cells = np.ix_(range(len(weights)), events.tolist(), [0, PROBABILITY, PROBIT])
-    shift[cells], mcse[cells] = chances
+    for some in (events[run] for run in chunks(len(events), height)):
+        cells = np.ix_(range(len(weights)), some.tolist(), [0, PROBABILITY, PROBIT])
+        indicators = targets.values[:, some]
+        shift[cells], mcse[cells] = probability_shifts(weights, base, indicators, targets.batches)
     return shift, mcse
 
 
@@ -193,13 +212,12 @@ class _Ladder:
     def __init__(self, targets: Targets, columns: slice, base: Floats | None) -> None:
         self.batches = targets.batches
         self.level_rungs = targets.level_rungs
-        self.ordered = targets.ordered[:, columns]
-        values = targets.standard[:, columns]
+        values, self.ordered, first_rung = targets.ranked(columns)
         self.n, self.width = values.shape
         design = np.empty((self.n, len(targets.rungs) + 2, self.width), np.float32)
         design[:, 0], design[:, 1] = values, values * values
         steps = np.arange(len(targets.rungs), dtype=np.uint16)[:, None]
-        np.less_equal(targets.first_rung[:, None, columns], steps, out=design[:, 2:])
+        np.less_equal(first_rung[:, None], steps, out=design[:, 2:])
         self.design = design.reshape(self.n, -1)
         self.nominal = self._sums(np.ones((1, self.n), np.float32))
         self.sizes = self.batches.sizes.astype(np.float32)[:, None, None]

@@ -58,6 +58,8 @@ class SortedDraws:
         self, run: slice, levels: Sequence[float], weights: Floats
     ) -> tuple[Floats, Floats]:
         values, order, n = self.values[:, run], self._order(run), len(weights)
+        if not (kept := weights > 0).all():  # Draws without weight are passed over.
+            order = order[kept[order]].reshape(len(order), -1)
         ordered, sorted_weights = np.take_along_axis(values.T, order, axis=1), weights[order]
         below = (sorted_weights.cumsum(axis=1) - sorted_weights / 2) / n
 
@@ -66,9 +68,8 @@ class SortedDraws:
             return np.asarray(sums / self.batches.sizes[:, None])
 
         def quantiles(probabilities: Floats) -> Floats:
-            """From (quantity, k) to the same. Draws without weight are passed over."""
-            rows = zip(probabilities, below, ordered, sorted_weights > 0, strict=True)
-            return np.array([np.interp(p, cdf[kept], x[kept]) for p, cdf, x, kept in rows])
+            """From (quantity, k) to the same."""
+            return np.array(list(map(np.interp, probabilities, below, ordered)))
 
         mean = weights @ values / n
         squares = (values - mean) ** 2

@@ -1,7 +1,7 @@
 """Posterior sds and quantiles as means, to first order, so that one estimator serves them all."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Self
 
@@ -72,6 +72,19 @@ class Functionals:
         spread[np.isnan(units)] = np.inf
         offset = raw.mean(axis=0)
         return cls(statistics, usable, mean, sd, thresholds, offset, spread, units, errors.ravel())
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Of the parts' quantities, in order."""
+
+        def join(name: str) -> Any:
+            arrays = [getattr(part, name) for part in parts]
+            whole = np.hstack(
+                [a.reshape(-1, len(p.sd)) for a, p in zip(arrays, parts, strict=True)]
+            )
+            return whole.ravel() if arrays[0].ndim == 1 else whole
+
+        return cls(parts[0].statistics, *(join(field.name) for field in fields(cls)[1:]))
 
     def columns(self, values: Floats) -> Floats:
         """(draw, 1 + statistic × quantity), for these draws or any others."""
