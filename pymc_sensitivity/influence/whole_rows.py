@@ -77,7 +77,7 @@ def with_whole_rows(group: xr.Dataset, setting: Setting, rows: list[WholeRow]) -
 
 def _extended(group: xr.Dataset, labels: dict[str, list[str]]) -> xr.Dataset:
     """With blank cells for the labels that come after its own."""
-    sizes = {**group.sizes, **{dim: len(own) for dim, own in labels.items()}}
+    sizes = {dim: len(labels.get(str(dim), range(size))) for dim, size in group.sizes.items()}
 
     def extended(old: xr.Variable) -> xr.Variable:
         if (shape := tuple(sizes[dim] for dim in old.dims)) == old.shape:
