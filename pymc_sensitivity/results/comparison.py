@@ -4,6 +4,8 @@ Tables, plots and sentences all read these rows, so that they withhold and round
 """
 
 import json
+import math
+import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
@@ -72,12 +74,14 @@ class Comparison:
 
     def title(self, label: str | None = None) -> str:
         label = self.quantity if label is None else label
-        return f"exp({label})" if self.is_ratio else label
+        if not self.is_ratio:
+            return label
+        logged = re.fullmatch(r"log[ _](.+)", label)
+        return logged[1] if logged else f"exp({label})"
 
     def estimate(self, row: Row) -> str:
-        # Probabilities near 0 or 1 are known far better than others, so each has its own digits.
         if self.statistic == "probability" and row.mcse > 0:
-            return to_place(row.estimate, min(last_place(row.mcse), -2))
+            return _probability(row.estimate, row.mcse)
         return to_place(row.estimate, self.places[0])
 
     def ends(self, row: Row) -> list[str]:
@@ -90,7 +94,21 @@ class Comparison:
         """An estimate with its interval, or a probability with its error."""
         if self.statistic != "probability":
             return f"{self.estimate(row)} {self.interval(row)}"
-        return " ± ".join(filter(None, [self.estimate(row), one_digit(row.mcse)]))
+        if (estimate := self.estimate(row)).startswith(("<", ">")):
+            return estimate
+        return " ± ".join(filter(None, [estimate, one_digit(row.mcse)]))
+
+
+def _probability(value: float, mcse: float) -> str:
+    """With digits of its own, since one near 0 or 1 is known best. Draws never show certainty."""
+    rounded = to_place(value, min(last_place(mcse), -2))
+    if float(rounded) not in (0, 1):
+        return rounded
+    # An event that no draw has may still have three times its error: the rule of three.
+    reach = min(value, 1 - value) + 3 * mcse
+    place = min(math.ceil(math.log10(reach)), -1)
+    bound = math.ceil(reach / 10**place) * 10**place
+    return f"< {to_place(bound, place)}" if value < 0.5 else f"> {to_place(1 - bound, place)}"
 
 
 def read_what_if(result: Any) -> xr.Dataset:

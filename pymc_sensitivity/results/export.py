@@ -80,7 +80,8 @@ class SupplementTable(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         styles = {"table": 'class="dataframe"', "words": 'style="text-align:left"'}
-        return f'<div class="tex2jax_ignore mathjax_ignore">{as_html(self.cells(), styles)}</div>'
+        table = as_html(self.without_repeats().cells(), styles)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
 
     def _is_labelled(self) -> bool:
         return not pd.api.types.is_integer_dtype(self.index.dtype)
@@ -110,7 +111,7 @@ class SupplementTable(pd.DataFrame):
 
 def _is_numeric(column: pd.Series) -> bool:
     """Whether it holds only numbers and intervals, beside the word for one that is withheld."""
-    parts = re.split(r"[\s(),]+", " ".join(map(str, column)))
+    parts = re.split(r"[\s(),<>]+", " ".join(map(str, column)))
     return all(_NUMBER.fullmatch(part) for part in parts if part not in ("", "withheld"))
 
 

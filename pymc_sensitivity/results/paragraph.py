@@ -44,6 +44,7 @@ def write_up(result: xr.Dataset, compared: list[Comparison]) -> str:
             sentences += _decision(one)
         else:
             sentences.append(_range(one, interval_name(result)))
+            sentences += _intervals(one)
     if any(row.outcome is Outcome.TOO_CLOSE for one in described for row in one.rows):
         sentences.append("Too close to call means within two Monte Carlo errors of the threshold.")
     if any(one.statistic == "probability" and one.rows[0].mcse >= 0 for one in described):
@@ -103,6 +104,27 @@ def _range(one: Comparison, interval: str) -> str:
         f"{start}; over the alternatives{which} it ranged from {one.written(low)} under "
         f"{_quoted(low.name)} to {one.written(high)} under {_quoted(high.name)}."
     )
+
+
+def _intervals(one: Comparison) -> Iterator[str]:
+    """What the range of the estimates leaves unsaid: the widest interval, and any side changed."""
+    nominal, *others = one.rows
+    answered = sorted((row for row in others if row.lower < row.upper), key=lambda r: r.estimate)
+    if not answered:
+        return
+
+    def width(row: Row) -> float:
+        return row.upper / row.lower if one.is_ratio and row.lower else row.upper - row.lower
+
+    widest = max([nominal, answered[0], answered[-1], *answered], key=width)
+    if widest not in (nominal, answered[0], answered[-1]):
+        yield f"The widest interval was {one.interval(widest)}, under {_quoted(widest.name)}."
+    null = int(one.is_ratio)
+    includes = nominal.lower < null < nominal.upper
+    if crossed := [row for row in answered if (row.lower < null < row.upper) != includes]:
+        under = _listed([f"{_quoted(row.name)} {one.interval(row)}" for row in crossed])
+        verb = "excluded" if includes else "included"
+        yield f"The interval {verb} {null} under {under}, unlike the nominal one."
 
 
 def _decision(one: Comparison) -> Iterator[str]:

@@ -92,6 +92,37 @@ def test_a_ratio_is_the_exponential_of_the_median(result):
         pms.supplement(result, ratios="y")
 
 
+def test_a_ratio_drops_the_log_from_its_name():
+    idata, model = located()
+    named = dict.fromkeys(["log odds ratio", "log_hr", "logit"], model["x"])
+    result = pms.what_if(idata, {"x": pm.Normal.dist()}, model=model, quantities=named)
+    titles = pms.supplement(result, ratios=list(named)).table["Quantity"].unique().tolist()
+    assert titles == ["odds ratio (median)", "hr (median)", "exp(logit) (median)"]
+
+
+def test_the_paragraph_names_the_widest_interval_and_one_that_changes_sides():
+    idata, model = located()
+    rivals = {"low": (-0.5, 1), "wide": (0, 4), "high": (2, 0.7)}
+    rivals = {name: {"x": pm.Normal.dist(*prior)} for name, prior in rivals.items()}
+    result = pms.what_if(idata, rivals, model=model, var_names="x")
+    for ratios, null in [(None, 0), ("x", 1)]:
+        table, paragraph = pms.supplement(result, ratios=ratios)
+        wide, high = table["95% interval"][2:]
+        assert f"The widest interval was {wide}, under “wide”." in paragraph
+        assert f"The interval excluded {null} under “high” {high}, unlike" in paragraph
+    plain = pms.supplement(result.sel(alternative=["low", "wide"])).paragraph
+    assert "widest" not in plain and "unlike" not in plain
+
+
+def test_no_probability_is_written_as_certain():
+    idata, model = located()
+    events = {"always": model["x"] > -20, "never": model["x"] > 20}
+    result = pms.what_if(idata, {"x": pm.Normal.dist(0, 1.8)}, model=model, quantities=events)
+    table, paragraph = pms.supplement(result)
+    assert table["Estimate"].tolist() == ["> 0.999"] * 2 + ["< 0.001"] * 2
+    assert "always was > 0.999 in" in paragraph
+
+
 def test_the_median_stands_in_for_a_mean_that_does_not_exist():
     idata, model = located()
     inverse = {"inverse": 1 / model["x"]}
