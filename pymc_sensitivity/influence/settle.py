@@ -26,7 +26,7 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
 
-#: The default budget, in batched gradients. They take about as long as sampling the model does.
+#: The default budget, in batched gradients. They take up to a few times as long as sampling does.
 BUDGET_STEPS = 2500
 #: Shifts that can change no verdict are worked on only within this share of the budget.
 REFINING_SHARE = 0.1
