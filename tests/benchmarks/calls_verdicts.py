@@ -30,4 +30,21 @@ def plot_what_if(size):
     return lambda: plt.close(pms.plot_what_if(result).viz["figure"].item())
 
 
-CASES = {"summary": summary, "what_if": what_if, "plot_what_if": plot_what_if}
+def supplement(size):
+    result = what_if(size)()
+    return lambda: pms.supplement(result).table.to_latex()
+
+
+def sweep(size):
+    model, idata = logistic_fit(*SIZES[size])
+    return lambda: pms.sweep(idata, "tau.sigma", np.geomspace(0.5, 5, 20), model=model)
+
+
+def plot_sweep(size):
+    result = sweep(size)()
+    return lambda: plt.close(pms.plot_sweep(result).viz["figure"].item())
+
+
+CASES = {
+    case.__name__: case for case in (summary, what_if, plot_what_if, supplement, sweep, plot_sweep)
+}
