@@ -13,7 +13,7 @@ from pymc_sensitivity.alternatives.path import Path
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.alternatives.tipping_value import TippingSearch
 from pymc_sensitivity.alternatives.value_change import Constant, as_numbers, find_constant
-from pymc_sensitivity.alternatives.what_if import asked_for, compared
+from pymc_sensitivity.alternatives.what_if import compared
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
@@ -110,8 +110,7 @@ def sweep(
         answers = path.answers(grid.tolist())
     settings: dict[str, Any] = {"prob": prob, "refit": refit, "random_seed": random_seed}
     settings |= {"along": along, "nominal_value": path.origin, "log": log}
-    named = asked_for(chosen, var_names, quantities, decisions)
-    result = compared(shifts, [answers], settings, named, drawn=())
+    result = compared(shifts, [answers], settings, drawn=())
     result = result.rename(alternative="value").assign_coords(value=grid)
     result = result.assign(
         tipping_value=("quantity", tipping.value),

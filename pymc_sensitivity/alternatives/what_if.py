@@ -16,10 +16,10 @@ from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.model.fit import bind
-from pymc_sensitivity.model.quantities import Quantities, select_quantities
+from pymc_sensitivity.model.quantities import select_quantities
 from pymc_sensitivity.results.builder import Kind, build_result
-from pymc_sensitivity.results.selection import Coords, FilterVars, Names, as_list
-from pymc_sensitivity.stats.arrays import Bools, Ints
+from pymc_sensitivity.results.selection import Coords, FilterVars, Names
+from pymc_sensitivity.stats.arrays import Ints
 from pymc_sensitivity.stats.doubts import is_doubted, joined, reasons
 from pymc_sensitivity.stats.monte_carlo import (
     stacked,
@@ -100,16 +100,9 @@ def what_if(
     answers = engine.answers(read, progressbar, shifts.precise)
     answers = with_decisions_settled(engine, shifts, answers, progressbar)
     settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
-    named = asked_for(chosen, var_names, quantities, decisions)
+    named = np.array(chosen.roles) == "named"
     groups = ([answer] for answer in answers)
-    return compared(shifts, groups, settings, named, worth_drawing(chosen, named))
-
-
-def asked_for(chosen: Quantities, var_names: Names, *own: Mapping[str, Any] | None) -> Bools:
-    """Which quantities the user named."""
-    by_name = any(not name.startswith("~") for name in as_list(var_names))
-    names = {name for given in own for name in given or ()}
-    return np.array([by_name or element.variable in names for element in chosen.elements])
+    return compared(shifts, groups, settings, worth_drawing(chosen, named))
 
 
 def _effects(
@@ -154,7 +147,6 @@ def compared(
     shifts: Shifts,
     groups: Iterable[list[Answer]],
     settings: dict[str, Any],
-    named: Bools,
     drawn: Sequence[int] | Ints,
 ) -> xr.Dataset:
     """The result for some answers, with the posterior densities of the `drawn` quantities.
@@ -175,7 +167,7 @@ def compared(
         variables[f"posterior_{name}"] = "quantity", shifts.nominal[:, at]
         variables[f"posterior_{name}_mcse"] = "quantity", nominal.mcse[:, at]
     variables |= {
-        "posterior_reason": ("quantity", reasons(nominal.doubts, named.shape)),
+        "posterior_reason": ("quantity", reasons(nominal.doubts, (len(chosen.elements),))),
         "linear_shift": (_PAIR, stacked(list(map(shifts.linear, answers)))),
         "log_bayes_factor": ("alternative", stacked([a.log_bayes_factor for a in answers])),
     }
@@ -193,7 +185,7 @@ def compared(
     return build_result(
         Kind.WHAT_IF,
         variables,
-        {"alternative": names, **chosen.coords(), "quantity_named": ("quantity", named)},
+        {"alternative": names, **chosen.coords()},
         main="shift",
         posterior=shifts.fit.posterior,
         settings=settings,

@@ -24,7 +24,7 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, end_to_end, is_doubted
 from pymc_sensitivity.stats.marginals.base import Marginal
-from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.monte_carlo import Estimate, batch_means_error
 from pymc_sensitivity.stats.reweight import PROBABILITY, PROBIT
 from pymc_sensitivity.stats.usable import moment_doubts
 
@@ -98,6 +98,7 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
         "prior_density": prior_density,
         "posterior_density": np.maximum(estimates.curve[:, 0], 0) * prior_density,
         **{f"posterior_{name}": np.tile(getattr(targets, name), repeats) for name in STATISTICS},
+        "posterior_mean_mcse": np.tile(_mean_errors(setting), repeats),
     }
     texts |= {"constraint": list(rows.constraint), "estimator": list(rows.estimator)}
     texts |= {"edit": list(EDITS), "statistic": list(STATISTICS)}
@@ -112,6 +113,13 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
     )
     # In the stored order.
     return group[[*layout, *group.coords]]
+
+
+def _mean_errors(setting: Setting) -> Floats:
+    batches, values = setting.batches, setting.quantities.values
+    errors = batch_means_error(batches.sums(values) / batches.sizes[:, None])
+    # An event may hold in one more draw, or in one fewer.
+    return np.hypot(errors, setting.targets.is_event / len(values))
 
 
 def stored_figures(group: xr.Dataset) -> list[tuple[str, slice | int]]:
@@ -149,6 +157,7 @@ def _quantity_descriptions(setting: Setting) -> dict[str, list[str]]:
         "quantity_variable": [e.variable for e in elements] * len(names),
         "quantity_index": [json.dumps(e.index) for e in elements] * len(names),
         "quantity_kind": setting.quantities.kinds * len(names),
+        "quantity_role": setting.quantities.roles * len(names),
         "quantity_statistic": [name for name in names for _ in elements],
     }
 

@@ -16,7 +16,12 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.predictions import predicted_names, predicted_source
-from pymc_sensitivity.model.quantity_defaults import Chosen, default_choice, varying_elements
+from pymc_sensitivity.model.quantity_defaults import (
+    Chosen,
+    default_choice,
+    single_effects,
+    varying_elements,
+)
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.selection import (
@@ -53,6 +58,16 @@ class Quantities:
     _fit: Fit = field(repr=False)
     _chosen: Chosen = field(repr=False)
     _decisions: Mapping[str, Decision] = field(default_factory=dict, repr=False)
+    #: The variables that the user asked for by name.
+    _named: Collection[str] = field(default=(), repr=False)
+
+    @cached_property
+    def roles(self) -> list[str]:
+        """For each quantity, "named", "effect" or "main"."""
+        others = [source for source, _ in self._chosen if source.name not in self._named]
+        roles = dict.fromkeys(single_effects(self._fit, others), "effect")
+        roles |= dict.fromkeys(self._named, "named")
+        return [roles.get(element.variable, "main") for element in self.elements]
 
     @cached_property
     def required(self) -> Floats:
@@ -64,6 +79,7 @@ class Quantities:
         """What a result says of each quantity."""
         return label_coords("quantity", self.elements) | {
             "quantity_kind": ("quantity", np.array(self.kinds, object)),
+            "quantity_role": ("quantity", np.array(self.roles, object)),
             "decision_probability": ("quantity", self.required),
         }
 
@@ -133,6 +149,7 @@ class Quantities:
             self._fit,
             [(source, flat) for source, flat in chosen if len(flat)],
             self._decisions,
+            self._named,
         )
 
     def runs(self, n_rows: int = 0) -> list[slice]:
@@ -230,7 +247,8 @@ def select_quantities(
             f"Two quantities are called {labels[labels.duplicated()][0]!r}. Rename yours."
         )
     values, kinds = _read(fit, chosen, decisions or {})
-    return Quantities(elements, values, kinds, left_out, fit, chosen, decisions or {})
+    asked = {source.name for source in (extra if by_default else [*named, *extra])}
+    return Quantities(elements, values, kinds, left_out, fit, chosen, decisions or {}, asked)
 
 
 def _read(fit: Fit, chosen: Chosen, decisions: Collection[str]) -> tuple[Floats, list[str]]:

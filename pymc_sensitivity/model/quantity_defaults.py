@@ -1,12 +1,14 @@
 """Which quantities are taken when the user names none."""
 
+import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pymc as pm
 
 from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors.declared import is_imputed
 from pymc_sensitivity.model.priors.random_effects import random_effect_names
 from pymc_sensitivity.model.quantity_sources import Source
@@ -62,6 +64,19 @@ def default_choice(
     if len(first) < len(flat):
         left_out[source.name] = f"all but the first {len(first):,} of {len(flat):,} elements"
     return [(source, first)], left_out
+
+
+def single_effects(fit: Fit, candidates: Sequence[Source]) -> set[str]:
+    """The random effects, and the Deterministics with an element for each of theirs or more."""
+    model = fit.model
+    vectors = [s for s in candidates if s.grid.size > 1 and s.name in model.named_vars]
+    effects = random_effect_names(model) if vectors else set()
+    return {
+        source.name
+        for source in vectors
+        for variable in sources([model[source.name]], model.free_RVs)
+        if variable.name in effects and math.prod(fit.shape(variable.name)) <= source.grid.size
+    }
 
 
 def varying_elements(fit: Fit, source: Source, flat: Ints, left_out: dict[str, str]) -> Ints:

@@ -9,7 +9,7 @@ from arviz_plots import PlotCollection
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
-from pymc_sensitivity.plots.ranking import left_off, most_pressing
+from pymc_sensitivity.plots.ranking import first_view, left_off, most_pressing
 from pymc_sensitivity.results.schema import WHOLE
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
@@ -74,8 +74,10 @@ def plot_influence(
         prior_var_names=prior_var_names,
         prior_coords=prior_coords,
     )
-    curved = whole["role"].values != WHOLE
-    group = most_pressing(whole.isel(prior=curved) if curved.any() else whole, top, max_quantities)
+    counts = top, max_quantities
+    group = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
+    curved = group["role"].values != WHOLE
+    group = most_pressing(group.isel(prior=curved) if curved.any() else group, top, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     canvas = Canvas(
         {"prior": list(priors), "quantity": list(quantities)},

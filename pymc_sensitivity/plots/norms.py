@@ -11,13 +11,14 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.plots.backends import ColorScale
 from pymc_sensitivity.plots.canvas import UNRELIABLE, Canvas, Panel, Visuals
 from pymc_sensitivity.plots.labels import row_labels, wrapped
-from pymc_sensitivity.plots.ranking import check_count, left_off, most_pressing, relative_norms
+from pymc_sensitivity.plots.ranking import check_count, first_view, left_off, most_pressing
 from pymc_sensitivity.results import verdict
+from pymc_sensitivity.results.numbers import or_blank
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import read_result
 
 _MOST_PRINTED_CELLS = 600
-# The colour scale ends here, so that one vague prior does not wash out the rest.
+# The colour scale ends here, so that one large shift does not wash out the rest.
 _DARKEST = 3.0
 _MARKS: dict[str, dict[str, Any]] = {
     "sensitive": {"color": "C1", "label": "sensitive"},
@@ -32,6 +33,7 @@ def plot_norms(
     dt: Any,
     *,
     kind: Literal["intervals", "heatmap"] = "intervals",
+    values: Literal["norm", "shift"] = "norm",
     var_names: Names = None,
     filter_vars: FilterVars = None,
     coords: Coords = None,
@@ -53,7 +55,9 @@ def plot_norms(
         A trace that has been through `compute_sensitivity`, or its `sensitivity` group.
     kind : {"intervals", "heatmap"}
         "intervals" ranks the priors in a panel for each quantity, with two Monte Carlo errors on
-        each side. "heatmap" prints each norm in a cell shaded by its size in posterior sds.
+        each side. "heatmap" shades a cell for each pair by the shift that decides its verdict.
+    values : {"norm", "shift"}
+        What the heat map prints in a cell: the norm, or that shift in posterior sds.
     var_names, filter_vars, coords : optional
         Select quantities, as in ArviZ.
     prior_var_names, prior_coords : optional
@@ -73,6 +77,8 @@ def plot_norms(
     """
     if kind not in ("intervals", "heatmap"):
         raise SensitivityError(f'kind must be "intervals" or "heatmap", not {kind!r}.')
+    if values not in ("norm", "shift"):
+        raise SensitivityError(f'values must be "norm" or "shift", not {values!r}.')
     check_count("top", top)
     whole = select(
         read_result(dt),
@@ -85,7 +91,9 @@ def plot_norms(
     heatmap = kind == "heatmap"
     if max_quantities == "auto":
         max_quantities = 12 if heatmap else 6
-    group = most_pressing(whole, top if heatmap else None, max_quantities)
+    counts = top, max_quantities
+    group = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
+    group = most_pressing(group, top if heatmap else None, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     for label in group["prior"].values[
         np.char.startswith(group["role"].values.astype(str), "pool")
@@ -105,14 +113,14 @@ def plot_norms(
         visuals=visuals,
         **pc_kwargs,
     )
-    verdicts = verdict.judge(group).code
+    verdicts = verdict.judge(group)
     notes = [left_off(whole, prior=rows, quantity=len(quantities))]
     if heatmap:
-        notes += _draw_heatmap(canvas.panel(), group, verdicts, priors, quantities)
+        notes += _draw_heatmap(canvas.panel(), group, verdicts, priors, quantities, values)
     else:
         for at, (quantity, title) in enumerate(quantities.items()):
             panel = canvas.panel(quantity=quantity)
-            _draw_ranking(panel, group.isel(quantity=at), verdicts[:, at], priors, rows)
+            _draw_ranking(panel, group.isel(quantity=at), verdicts.code[:, at], priors, rows)
             panel.label(title=wrapped(title, 30), x="norm ± 2 MCSE")
     return canvas.finish(". ".join(filter(None, notes)))
 
@@ -152,26 +160,33 @@ def _draw_ranking(
 def _draw_heatmap(
     panel: Panel,
     group: xr.Dataset,
-    verdicts: np.ndarray,
+    verdicts: verdict.Verdicts,
     priors: dict[str, str],
     quantities: dict[str, str],
+    values: str,
 ) -> list[str]:
-    relative, reliable = relative_norms(group), group["reliable"].values
-    darkest = min(float(relative[np.isfinite(relative)].max(initial=0)), _DARKEST) or 1.0
-    capped = " (capped)" if darkest == _DARKEST else ""
-    scale = ColorScale(0, darkest, f"norm in posterior sds{capped}", "Blues")
+    code, reliable = verdicts.code, group["reliable"].values
+    # An overturned decision is past its limit, however small the shift.
+    shade = np.where(code == verdict.SENSITIVE, np.fmax(verdicts.reach, 1), verdicts.reach)
+    shade[
+        (code == verdict.UNRELIABLE)
+        & ~(verdicts.quoted & group["draws_reliable"].values.astype(bool))
+    ] = np.nan
+    scale = ColorScale(0, _DARKEST, "shift ÷ its limit", "Blues")
     x, y = np.arange(len(quantities) + 1) - 0.5, np.arange(len(priors) + 1) - 0.5
-    panel.cells("cells", x, y, relative[::-1], scale)
-    printed = relative.size <= _MOST_PRINTED_CELLS
-    if printed:
-        for (row, column), norm in np.ndenumerate(group["norm"].values):
-            text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
-            ink = "#ffffff" if relative[row, column] > 0.6 * darkest else "#000000"
-            panel.text("value", column, len(priors) - 1 - row, text, color=ink)
+    panel.cells("cells", x, y, shade[::-1], scale)
+    printed, of_norms = shade.size <= _MOST_PRINTED_CELLS, values == "norm"
+    shifts = verdict.deciding_shifts(group, verdicts, *np.indices(code.shape))[2]
+    for (row, column), norm in np.ndenumerate(group["norm"].values if printed else []):
+        text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
+        if not of_norms:
+            text = "" if np.isnan(shade[row, column]) else or_blank(shifts[row, column], "+z.2f")
+        ink = "#ffffff" if shade[row, column] > 0.6 * _DARKEST else "#000000"
+        panel.text("value", column, len(priors) - 1 - row, text, color=ink)
     for name, chosen, side in (
-        ("sensitive", verdicts == verdict.SENSITIVE, -0.41),
-        ("undecided", (verdicts == verdict.UNRELIABLE) & reliable, -0.41),
-        ("unreliable", ~reliable, 0.41),
+        ("sensitive", code == verdict.SENSITIVE, -0.41),
+        ("undecided", (code == verdict.UNRELIABLE) & (reliable | (not of_norms)), -0.41),
+        ("unreliable", ~reliable & of_norms, 0.41),
     ):
         rows, columns = np.nonzero(chosen[::-1])
         if rows.size:
@@ -182,7 +197,8 @@ def _draw_heatmap(
     panel.limits("x", x[0], x[-1])
     panel.limits("y", y[0], y[-1])
     panel.label(x="quantity", y="prior")
-    return ["Numbers are norms in each quantity's units"] if printed else []
+    meaning = "norms in each quantity's units" if of_norms else "shifts in posterior sds"
+    return [f"Numbers are {meaning}"] if printed else []
 
 
 def _short(value: float) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.results.folding import folded
 from pymc_sensitivity.results.verdict import SENSITIVE, judge
 from pymc_sensitivity.stats.arrays import Floats, Ints
 
@@ -18,6 +19,14 @@ def relative_norms(group: xr.Dataset) -> Floats:
     """Return the norms in posterior sds; NaN for a quantity that does not vary."""
     sd = group["posterior_sd"].values
     return group["norm"].values / np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
+
+
+def first_view(
+    whole: xr.Dataset, counts: tuple[Any, Any], priors: Any, quantities: Any
+) -> xr.Dataset:
+    """Fold single effects, unless some were selected or the count of their kind is unlimited."""
+    pairs = zip(counts, (priors, quantities), strict=True)
+    return folded(whole, *(n is not None and all(s is None for s in own) for n, own in pairs))
 
 
 def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset:
@@ -37,7 +46,7 @@ def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset
     single = group["role"].values == "random effect"
     rows = _leaders(score, sensitive, group["prior_variable"].values, single, priors)
     variables = group["quantity_variable"].values
-    effects = np.isin(variables, group["prior_variable"].values[single])
+    effects = group["quantity_role"].values == "effect"
     columns = _leaders(score[rows].T, sensitive[rows].T, variables, effects, quantities)
     return group.isel(prior=rows, quantity=columns)
 

@@ -97,7 +97,9 @@ def _check_same_draws(result: Any, group: xr.Dataset) -> None:
 
 
 def _parts(group: xr.Dataset, further: Sequence[Any], top: int | None) -> Iterator[str]:
-    yield from sections.verdicts(group, top)
+    read = map(read_analysis, further)
+    findings = [text for _, analysis, data in read for text in analysis.findings(data)]
+    yield from sections.verdicts(group, findings, top)
     yield from sections.pairs(group, top)
     for result in further:
         yield from analysis_sections.section(result, top)

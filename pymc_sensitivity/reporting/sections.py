@@ -10,13 +10,14 @@ import xarray as xr
 from pymc_sensitivity.plots.influence import plot_influence
 from pymc_sensitivity.plots.norms import plot_norms
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
+from pymc_sensitivity.results.findings import conclusions, prior_findings
+from pymc_sensitivity.results.folding import about_folded, unfolded
+from pymc_sensitivity.results.names import listed
 from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.results.summary import summary
 from pymc_sensitivity.results.table_writer import Cell
 from pymc_sensitivity.results.verdict import (
     ROBUST,
-    SENSITIVE,
-    UNRELIABLE,
     VERDICTS,
     judge,
 )
@@ -41,14 +42,15 @@ _EDIT_METHODS = {
 }
 
 
-def verdicts(group: xr.Dataset, top: int | None) -> Iterator[str]:
-    """The finding in a sentence, then each prior's worst verdict."""
+def verdicts(whole: xr.Dataset, findings: list[str], top: int | None) -> Iterator[str]:
+    """The decisions, with any `findings` of further analyses, and then each prior's verdict."""
+    kept = unfolded(whole, quantities=top is not None)
+    group = whole.isel(quantity=kept[1])
     judged = group.isel(prior=group["role"].values != "random effect")
     codes = judge(judged).code
     worst = codes.min(axis=1, initial=len(VERDICTS) - 1)
-    yield paragraph(
-        _finding(judged["prior"].values, worst, _reasons(group, "not_assessed")), "lead"
-    )
+    for text in (*conclusions(group), *findings, prior_findings(judged, codes)):
+        yield paragraph(text, "lead")
     order = np.argsort(worst, kind="stable")
     rows, quantities = judged.isel(prior=order), group["quantity"].values
     if not order.size:
@@ -64,40 +66,12 @@ def verdicts(group: xr.Dataset, top: int | None) -> Iterator[str]:
         },
         top,
     )
-    if singles := group.sizes["prior"] - order.size:
-        yield paragraph(
-            f"{singles:,} single random effects have norms and curves; their family's row carries "
-            "the verdict.",
-            "note",
-        )
+    if about := about_folded(whole, judge(whole), *kept):
+        yield paragraph(f"{about} A family's row carries the verdict on its prior.", "note")
 
 
 def _texts(group: xr.Dataset, *names: str) -> list[list[str]]:
     return [group[name].values.tolist() for name in names]
-
-
-def _finding(priors: np.ndarray, worst: np.ndarray, skipped: dict[str, str]) -> str:
-    sensitive, unreliable, robust = (worst == code for code in (SENSITIVE, UNRELIABLE, ROBUST))
-    unjudged = [*priors[~(sensitive | unreliable | robust)], *skipped]
-    sentences = []
-    if sensitive.any():
-        sentences.append(f"Some results are sensitive to the prior on {_named(priors[sensitive])}.")
-    if unreliable.any():
-        sentences.append(f"The draws cannot judge the prior on {_named(priors[unreliable], 'or')}.")
-    if robust.any():
-        sentences.append(
-            f"No ordinary edit of the prior on {_named(priors[robust], 'or')} matters."
-        )
-    if unjudged:
-        sentences.append(f"There is no verdict on {_named(unjudged, 'or')}.")
-    return " ".join(sentences) or "No selected prior carries a verdict."
-
-
-def _named(names: np.ndarray | list[str], joint: str = "and", most: int = 6) -> str:
-    parts = (
-        [*names] if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    )
-    return f"{', '.join(parts[:-1])} {joint} {parts[-1]}" if len(parts) > 1 else str(parts[0])
 
 
 def _perturbation(role: str, perturbed: str, constraint: str) -> str:
@@ -112,7 +86,7 @@ def _prior_verdict(codes: np.ndarray, quantities: np.ndarray) -> Cell:
     parts = [
         "robust for the rest"
         if code == ROBUST and code == found[-1] != found[0]
-        else f"{VERDICTS[code]} for {_named(quantities[codes == code], most=4)}"
+        else f"{VERDICTS[code]} for {listed(quantities[codes == code], most=4)}"
         for code in found
     ]
     return judgement(found[0], "; ".join(parts)) if parts else Cell("")
@@ -151,7 +125,11 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
         yield paragraph(f"Showing {len(rows):,} of {total:,} pairs, most sensitive first.", "note")
     yield heading("Figures")
     yield figure(
-        plot_norms, group, "Derivative norms of each prior on each result.", kind="heatmap"
+        plot_norms,
+        group,
+        "How far an ordinary edit of each prior moves each result.",
+        kind="heatmap",
+        values="shift",
     )
     yield figure(
         plot_influence,
@@ -216,7 +194,7 @@ def methods(group: xr.Dataset) -> Iterator[str]:
     )
     yield paragraph(_CITATION, "note")
     stored = json.loads(group.attrs.get("settings", "{}"))
-    settings = {name: value for name, value in stored.items() if value not in (None, [], {})}
+    settings = {name: value for name, value in stored.items() if value not in (None, "", [], {})}
     if settings:
-        listed = "; ".join(f"{name} = {value}" for name, value in settings.items())
-        yield paragraph(f"Settings: {listed}.", "note")
+        written = "; ".join(f"{name} = {value}" for name, value in settings.items())
+        yield paragraph(f"Settings: {written}.", "note")

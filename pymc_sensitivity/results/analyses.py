@@ -17,6 +17,7 @@ from pymc_sensitivity.results.comparison import (
     with_decisions,
 )
 from pymc_sensitivity.results.migrate import kind_of, read_as
+from pymc_sensitivity.results.paragraph import decision_findings
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Element, label_coords
 from pymc_sensitivity.results.sweep import as_alternatives, tipping_statements
@@ -84,6 +85,7 @@ ANALYSES = {
         size=moves,
         needs=("shift", "posterior_sd"),
         main=main_quantities,
+        findings=decision_findings,
     ),
     Kind.SWEEP: Analysis(
         title="Along one number",

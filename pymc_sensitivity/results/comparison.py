@@ -126,7 +126,7 @@ def read_what_if(result: Any) -> xr.Dataset:
     unknown = "no alternative is reliable, and the result does not say if the nominal draws are"
     lacking = {
         "quantity_kind": xr.where(is_event, "probability", "continuous"),
-        "quantity_named": xr.zeros_like(mean, bool),
+        "quantity_role": xr.full_like(mean, "main", object),
         "decision_probability": mean * np.nan,
         "posterior_reason": xr.where(result["reliable"].any("alternative"), "", unknown),
         **{f"{name}_mcse": result[name] * np.nan for name in needed},
@@ -158,7 +158,8 @@ def _ranks(result: xr.Dataset) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "variable": result["quantity_variable"].values,
-            "named": result["quantity_named"].values.astype(bool),
+            "named": result["quantity_role"].values == "named",
+            "effect": result["quantity_role"].values == "effect",
             "decision": result["decision_probability"].notnull().values,
             "move": moves(result).where(result["reliable"], 0).max("alternative").values,
         }
@@ -168,8 +169,8 @@ def _ranks(result: xr.Dataset) -> pd.DataFrame:
     table["size"] = table.groupby("variable")["move"].transform("size")
     stands = (table["size"] <= _FEW_ELEMENTS) | (table["turn"] == 0)
     table["main"] = table["decision"] | (table["named"] & stands)
-    keys = ["decision", "main", "turn", "size"]
-    return table.sort_values(keys, ascending=[False, False, True, True], kind="stable")
+    keys = ["decision", "main", "effect", "turn", "size"]
+    return table.sort_values(keys, ascending=[False, False, True, True, True], kind="stable")
 
 
 def main_quantities(result: xr.Dataset) -> Bools:

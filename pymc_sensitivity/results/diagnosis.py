@@ -43,6 +43,11 @@ _NAMES = {"lower": "95% interval's lower end", "upper": "95% interval's upper en
 JUDGED_BY_FAMILY = f"{VERDICTS[NOT_ASSESSED]} singly"
 
 
+def action(edit: str, description: str) -> str:
+    """An edit in words, with the distribution that it makes if that has a name."""
+    return _ACTIONS.get(edit, edit) + (f" ({description})" if description else "")
+
+
 class Diagnosis(NamedTuple):
     """The two fields that the `diagnosis` column of a summary holds, joined by a colon."""
 
@@ -109,8 +114,7 @@ class Diagnoses:
         return float(self.stored[name][cell]), float(self.stored[f"{name}_mcse"][cell])
 
     def _action(self, prior: int, edit: int) -> str:
-        name, named = str(self.stored["edit"][edit]), self.stored["edit_description"][prior, edit]
-        return _ACTIONS.get(name, name) + (f" ({named})" if named else "")
+        return action(self.stored["edit"][edit], self.stored["edit_description"][prior, edit])
 
     def _first_order(self, pair: tuple[int, int]) -> bool:
         status = self.stored["edit_status"][pair[0], self.verdicts.edit[pair]]

@@ -22,7 +22,9 @@ class LargestRows:
         values = np.nan_to_num(self._size.values, nan=-1).reshape(
             groups, self.total // (groups or 1)
         )
-        rank = np.argsort(np.argsort(-values, axis=1, kind="stable"), axis=1)
+        is_effect = xr.DataArray(self.result.get("quantity_role", "") == "effect")
+        minor = is_effect.broadcast_like(self._size).transpose(*analysis.dims).values
+        rank = np.argsort(np.lexsort((-values, minor.reshape(values.shape))), axis=1)
         is_main = np.zeros(self._size.shape, bool)
         if analysis.main is not None:
             is_main[:] = analysis.main(self.result)

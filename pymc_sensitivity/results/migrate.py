@@ -57,7 +57,18 @@ def _with_new_variables(group: Any) -> Any:
         edit_description=blank,
         unsettled=blank,
         shift_unit=sd,
-    ).assign_coords(decision_probability=(sd.dims, np.full(sd.shape, np.nan)))
+        posterior_mean_mcse=sd * np.nan,
+    ).assign_coords(
+        decision_probability=(sd.dims, np.full(sd.shape, np.nan)),
+        quantity_role=(sd.dims, _roles(group).reshape(sd.shape)),
+    )
+
+
+def _roles(group: xr.Dataset) -> np.ndarray:
+    """A quantity that is indexed as some random effect is, is taken for one."""
+    single = np.ravel(group["role"]) == "random effect"
+    alike = np.isin(np.ravel(group["quantity_index"]), np.ravel(group["prior_index"])[single])
+    return np.where(alike, "effect", "main").astype(object)
 
 
 def kind_of(result: Any) -> Kind | None:

@@ -11,10 +11,12 @@ from pymc_sensitivity.results.comparison import (
     Comparison,
     Outcome,
     Row,
+    comparisons,
     interval_name,
     leading,
     main_quantities,
 )
+from pymc_sensitivity.results.names import listed
 
 # Where no quantity was asked for by name, so many are described, and scalars if there are any.
 _DESCRIBED = 4
@@ -55,6 +57,17 @@ def write_up(result: xr.Dataset, compared: list[Comparison]) -> str:
     return " ".join(sentences)
 
 
+def decision_findings(result: xr.Dataset) -> list[str]:
+    """Whether each decision holds under each alternative."""
+    decisions = comparisons(result.isel(quantity=result["decision_probability"].notnull().values))
+    return [
+        f"The decision {_quoted(one.quantity)} cannot be judged: {one.rows[0].reason}."
+        if one.rows[0].reason
+        else " ".join(_decision(one))
+        for one in decisions
+    ]
+
+
 def nominal_priors(result: xr.Dataset) -> list[str]:
     """Those that some alternative changes, as distributions. Format 1 does not record them."""
     stored = json.loads(result.attrs.get("nominal_priors", "{}"))
@@ -68,18 +81,18 @@ def _methods(result: xr.Dataset, compared: list[Comparison]) -> Iterator[str]:
         name if name == meaning else f"{_quoted(name)} ({meaning})"
         for name, meaning in zip(names, result["description"].values, strict=True)
     ]
-    nominal = f" ({_listed(priors)})" if (priors := nominal_priors(result)) else ""
+    nominal = f" ({_all_of(priors)})" if (priors := nominal_priors(result)) else ""
     yield (
         f"We compared the nominal analysis{nominal} with "
         f"{_counted(len(names), 'alternative', 'alternatives')}, using pymc-sensitivity "
-        f"{result.attrs['package_version']}: {_listed(written)}."
+        f"{result.attrs['package_version']}: {_all_of(written)}."
     )
     by_method = defaultdict(list)
     for at, (name, method) in enumerate(zip(names, result["method"].values, strict=True)):
         if not all(one.rows[at + 1].reason for one in compared):
             by_method[METHODS.get(method, f"by the method {method}")].append(_quoted(name))
     ways = [
-        how if len(own) == len(names) else f"{how} for {_listed(own)}"
+        how if len(own) == len(names) else f"{how} for {_all_of(own)}"
         for how, own in by_method.items()
     ]
     if ways:
@@ -122,7 +135,7 @@ def _intervals(one: Comparison) -> Iterator[str]:
     null = int(one.is_ratio)
     includes = nominal.lower < null < nominal.upper
     if crossed := [row for row in answered if (row.lower < null < row.upper) != includes]:
-        under = _listed([f"{_quoted(row.name)} {one.interval(row)}" for row in crossed])
+        under = _all_of([f"{_quoted(row.name)} {one.interval(row)}" for row in crossed])
         verb = "excluded" if includes else "included"
         yield f"The interval {verb} {null} under {under}, unlike the nominal one."
 
@@ -136,7 +149,7 @@ def _decision(one: Comparison) -> Iterator[str]:
     )
 
     def under(rows: Iterable[Row]) -> str:
-        return _listed([f"{_quoted(row.name)} ({one.written(row)})" for row in rows])
+        return _all_of([f"{_quoted(row.name)} ({one.written(row)})" for row in rows])
 
     if len(others) > 1 and all(row.outcome is nominal.outcome for row in others):
         low, *_, high = sorted(others, key=lambda row: row.estimate)
@@ -150,7 +163,7 @@ def _decision(one: Comparison) -> Iterator[str]:
                 verb = "was overturned" if found is Outcome.FAILS else "came to hold"
             clauses.append(f"{verb} under {under(rows)}")
     if unknown := [_quoted(row.name) for row in others if row.reason]:
-        clauses.append(f"could not be judged under {_listed(unknown)}")
+        clauses.append(f"could not be judged under {_all_of(unknown)}")
     yield f"It {'; it '.join(clauses)}."
 
 
@@ -161,7 +174,7 @@ def _unanswered(compared: list[Comparison]) -> Iterator[str]:
         if not lost:
             continue
         titles = [one.title() for one, _ in lost]
-        what = _listed(titles) if len(lost) <= _DESCRIBED else f"{len(lost):,} quantities"
+        what = _all_of(titles) if len(lost) <= _DESCRIBED else f"{len(lost):,} quantities"
         which = "" if len(lost) == len(usable) else f" for {what}"
         first, *others = dict.fromkeys(row.reason for _, row in lost)
         why = f"{first}; the table gives the other reasons" if others else first
@@ -176,5 +189,5 @@ def _counted(count: int, one: str, many: str) -> str:
     return f"one {one}" if count == 1 else f"{count:,} {many}"
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def _all_of(items: list[str]) -> str:
+    return listed(items, most=len(items))

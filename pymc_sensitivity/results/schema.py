@@ -77,6 +77,7 @@ VARIABLES = {
     "prior_density": ("prior", "point"),
     "posterior_density": ("prior", "point"),
     "posterior_mean": ("quantity",),
+    "posterior_mean_mcse": ("quantity",),
     "posterior_sd": ("quantity",),
     "posterior_lower": ("quantity",),
     "posterior_upper": ("quantity",),
@@ -111,6 +112,8 @@ COORDINATES = {
     "quantity_index": "quantity",
     # "continuous", "probability" (of an event) or "discrete".
     "quantity_kind": "quantity",
+    # "named" by the user, a single random "effect" or what is made of one, or else "main".
+    "quantity_role": "quantity",
     # What the norm and curve are of: "mean", "sd" or a quantile such as "q2.5". The label of any
     # but the mean reads "sd(tau)"; its edits and `posterior_*` values are those of "tau".
     "quantity_statistic": "quantity",

@@ -13,6 +13,8 @@ from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.analyses import ANALYSES, read_analysis
 from pymc_sensitivity.results.diagnosis import Diagnoses, Diagnosis
+from pymc_sensitivity.results.findings import conclusions, prior_findings
+from pymc_sensitivity.results.folding import about_folded, unfolded
 from pymc_sensitivity.results.largest_rows import LargestRows
 from pymc_sensitivity.results.migrate import kind_of
 from pymc_sensitivity.results.predictive import select_observations
@@ -20,7 +22,13 @@ from pymc_sensitivity.results.schema import STATISTICS
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.table import SummaryTable, WordyTable
 from pymc_sensitivity.results.trace import read_result
-from pymc_sensitivity.results.verdict import NOT_ASSESSED, VERDICTS, Verdicts, judge
+from pymc_sensitivity.results.verdict import (
+    NOT_ASSESSED,
+    VERDICTS,
+    Verdicts,
+    deciding_shifts,
+    judge,
+)
 from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
 
 #: The quantity label of a prior that was not assessed.
@@ -50,6 +58,7 @@ def summary(
         figures, in which unreliable ones are withheld.
     top : int or None, default 20
         How many pairs to show; None for all. Priors that were not assessed are always added.
+        With a number, single random effects are folded unless they are selected.
     var_names, filter_vars, coords : optional
         Select quantities, as in ArviZ.
     prior_var_names, prior_coords : optional
@@ -63,7 +72,8 @@ def summary(
         an ordinary `edit` of the prior, and `shift_sds` is that move in posterior sds, or for a
         probability on the probit scale. `diagnosis`
         starts with "sensitive", "unreliable", "robust" or "not assessed", and rows come in that
-        order, with single random effects last.
+        order, with single random effects last. It prints its findings first: whether each
+        decision holds, and which priors matter.
 
     Examples
     --------
@@ -81,13 +91,25 @@ def summary(
     if kind_of(idata) in ANALYSES:
         return _analysis_table(idata, top, selection, priors)
     group = select(read_result(idata), **selection, **priors)
-    verdicts = judge(group)
+    whole, verdicts = group, judge(group)
+    folds = (
+        top is not None and all(v is None for v in own.values()) for own in (priors, selection)
+    )
+    rows, columns = unfolded(whole, *folds)
+    about = about_folded(whole, verdicts, rows, columns)
+    if about:
+        group = whole.isel(prior=rows, quantity=columns)
+        verdicts = Verdicts(*(part[np.ix_(rows, columns)] for part in verdicts))
     single = group["role"].values == "random effect"
-    pairs = _ranked(group, verdicts, np.flatnonzero(~single))[:, :top]
+    pairs = _ranked(group, verdicts, np.flatnonzero(~single), top)
     if top is None or pairs.shape[1] < top:
         pairs = np.hstack([pairs, _single_effects(group, np.flatnonzero(single), top)])[:, :top]
     table = _table(group, verdicts, *pairs)
-    table.notes = _notes(group, verdicts.code[~single], pairs.shape[1])
+    table.lead = (
+        *conclusions(group),
+        " ".join(filter(None, [prior_findings(group, verdicts.code), about])),
+    )
+    table.notes = _notes(group, verdicts.code[~single], pairs.shape[1], whole["norm"].size)
     return table
 
 
@@ -106,8 +128,8 @@ def _analysis_table(
     names = [*analysis.dims, *present, "reliable", "reason"]
     table = WordyTable({name: rows[name] for name in names}).set_index(list(analysis.dims))
     skipped = json.loads(result.attrs.get("not_assessed", "{}"))
+    table.lead = tuple(analysis.findings(result))
     table.notes = (
-        *analysis.findings(result),
         *filter(None, [_showing(len(rows), rows.total, "rows")]),
         *(f"Not assessed: {name} ({why})." for name, why in skipped.items()),
     )
@@ -120,17 +142,30 @@ def _showing(n_shown: int, total: int, unit: str) -> str:
     )
 
 
-def _ranked(group: xr.Dataset, verdicts: Verdicts, rows: NDArray[Any]) -> NDArray[Any]:
-    """Order pairs by verdict and then size, except that no two variables crowd out the rest."""
+def _ranked(
+    group: xr.Dataset, verdicts: Verdicts, rows: NDArray[Any], top: int | None
+) -> NDArray[Any]:
+    """Order pairs by verdict. Within one, each prior leads once, and no two variables crowd out
+    the rest. A prior's leading pair is among the `top`, unless half of those would be such."""
     code, size = verdicts.code[rows], np.nan_to_num(verdicts.reach[rows], nan=-1)
     priors, _ = pd.factorize(group["prior_variable"].values[rows])
     quantities, names = pd.factorize(group["quantity_variable"].values)
-    kind = ((priors[:, None] * len(names) + quantities) * len(VERDICTS) + code).ravel()
-    order = np.argsort(-size.ravel(), kind="stable")
-    repeat = pd.Series(kind[order]).groupby(kind[order]).cumcount().values >= _ROWS_BEFORE_REPEATS
-    tier = (2 * code.ravel()[order] + repeat).astype(np.int8)
-    row, quantity = np.unravel_index(order[np.argsort(tier, kind="stable")], code.shape)
-    return np.stack([rows[row], quantity])
+    role = pd.Index(["named", "main", "effect"]).get_indexer(group["quantity_role"].values)
+    role[group["decision_probability"].notnull().values] = -1
+    order = np.lexsort((-size.ravel(), np.tile(role, len(rows)), code.ravel()))
+    row, quantity = np.unravel_index(order, code.shape)
+    code = code.ravel()[order]
+
+    def seen(key: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(pd.Series(key).groupby(key).cumcount())
+
+    with_code = priors[row] * len(VERDICTS) + code
+    repeats = seen(with_code * len(names) + quantities[quantity]) >= _ROWS_BEFORE_REPEATS
+    ranked = np.lexsort((repeats, seen(with_code) > 0, code))
+    if top is not None:
+        leads = np.flatnonzero(seen(priors[row[ranked]]) == 0)[: top // 2]
+        ranked = ranked[np.sort(pd.unique(np.r_[leads, : min(top, len(ranked))])[:top])]
+    return np.stack([rows[row[ranked]], quantity[ranked]])
 
 
 def _single_effects(group: xr.Dataset, rows: NDArray[Any], top: int | None) -> NDArray[Any]:
@@ -158,23 +193,17 @@ def _table(
     skipped = json.loads(group.attrs.get("not_assessed", "{}"))
     pair = priors, quantities
     edited = verdicts.quoted[pair]
-    cell = (*pair, verdicts.edit[pair], verdicts.statistic[pair])
-    shift = np.where(edited, group["edit_shift"].values[cell], np.nan)
-    with np.errstate(all="ignore"):
-        in_units = shift / group["shift_unit"].values[quantities]
-    statistic = np.array(STATISTICS, object)[cell[3]]
-    if "edit_probit_shift" in group:
-        events = edited & (group["quantity_kind"].values[quantities] == "probability")
-        in_units = np.where(events, group["edit_probit_shift"].values[cell[:3]], in_units)
+    shift, mcse, in_units = deciding_shifts(group, verdicts, *pair)
+    statistic = np.array(STATISTICS, object)[verdicts.statistic[pair]]
     numbers = {
         "norm": group["norm"].values[pair],
         "norm_mcse": group["norm_mcse"].values[pair],
         "shift": shift,
-        "shift_mcse": np.where(edited, group["edit_shift_mcse"].values[cell], np.nan),
+        "shift_mcse": mcse,
         "shift_sds": in_units,
     }
     words = {
-        "edit": np.where(edited, group["edit"].values[cell[2]], ""),
+        "edit": np.where(edited, group["edit"].values[verdicts.edit[pair]], ""),
         "statistic": np.where(edited, statistic, ""),
     }
     diagnoses = list(map(Diagnoses(group, verdicts).of, priors.tolist(), quantities.tolist()))
@@ -198,14 +227,14 @@ def _index(labels: list[list[str]]) -> pd.MultiIndex:
     return pd.MultiIndex(levels, codes, names=["prior", "quantity"])
 
 
-def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, ...]:
+def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int, total: int) -> tuple[str, ...]:
     counts = np.bincount(codes.ravel(), minlength=len(VERDICTS))
     tally = ", ".join(f"{n:,} {name}" for name, n in zip(VERDICTS, counts, strict=True) if n)
     singles = group["norm"].size - codes.size
     counted = [f"Verdicts: {tally or 'none'}."]
     if singles:
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
-    counted.append(_showing(n_shown, group["norm"].size, "pairs"))
+    counted.append(_showing(n_shown, total, "pairs"))
     notes = [" ".join(filter(None, counted))]
     on_probit = ", or for a probability on the probit scale" if "edit_probit_shift" in group else ""
     notes.append(

@@ -70,7 +70,9 @@ def supplement(
     as_ratios = ratio_labels(result, ratios)
     result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     if var_names is not None:
-        result = result.assign_coords(quantity_named=xr.ones_like(result["quantity"], bool))
+        result = result.assign_coords(
+            quantity_role=xr.full_like(result["quantity"], "named", object)
+        )
     compared = comparisons(result, as_ratios)
     paragraph = sweep_paragraph(result) if is_sweep else write_up(result, compared)
     return Supplement(tabulated(result, compared), paragraph)

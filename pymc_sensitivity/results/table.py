@@ -26,8 +26,9 @@ _NOTEBOOK_STYLE = {
 class _Noted(pd.DataFrame):
     """An ordinary DataFrame in all but its display."""
 
-    _internal_names_set = pd.DataFrame._internal_names_set | {"notes"}
-    #: Sentences printed beneath the table. A table derived from this one has none.
+    _internal_names_set = pd.DataFrame._internal_names_set | {"lead", "notes"}
+    #: Sentences printed above and beneath the table. A table derived from this one has none.
+    lead: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -50,12 +51,13 @@ class WordyTable(_Noted):
         shown, notes = self._shown()
         columns = [shown.index.get_level_values(level) for level in range(shown.index.nlevels)]
         columns += [column for name, column in shown.items() if name not in _SENTENCES]
-        return as_text(list(zip(*map(_cells, columns), strict=True)), _sentences(shown), notes)
+        rows = list(zip(*map(_cells, columns), strict=True))
+        return as_text(rows, _sentences(shown), notes, self.lead)
 
     def _repr_html_(self) -> str | None:
         with pd.option_context("display.max_colwidth", None):
             table: str | None = super()._repr_html_()
-        return table and table + "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return table and _paragraphs(self.lead) + table + _paragraphs(self.notes)
 
 
 class SummaryTable(_Noted):
@@ -91,7 +93,7 @@ class SummaryTable(_Noted):
         shown, notes = self._shown()
         rows, diagnoses = shown._rows()
         grounds = ["" if verdict == JUDGED_BY_FAMILY else why for verdict, why in diagnoses]
-        return as_text(rows, grounds, notes)
+        return as_text(rows, grounds, notes, self.lead)
 
     def _repr_html_(self) -> str | None:
         if not self._is_intact():
@@ -102,9 +104,14 @@ class SummaryTable(_Noted):
             if grounds:
                 row[-1] = Cell(f": {grounds}", verdict=verdict)
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{as_html(rows, _NOTEBOOK_STYLE)}'
+            f'<div class="tex2jax_ignore mathjax_ignore">{_paragraphs(self.lead)}'
+            f"{as_html(rows, _NOTEBOOK_STYLE)}"
             f"<p>{'<br>'.join(map(html.escape, notes))}</p></div>"
         )
+
+
+def _paragraphs(texts: tuple[str, ...]) -> str:
+    return "".join(f"<p>{html.escape(text)}</p>" for text in texts).replace("\n", "<br>")
 
 
 def _sentences(table: pd.DataFrame) -> list[str]:

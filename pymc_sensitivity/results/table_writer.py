@@ -21,11 +21,17 @@ class Cell(NamedTuple):
 Rows = Sequence[Sequence[Cell]]
 
 
-def as_text(rows: Rows, beneath: Sequence[str], notes: Sequence[str]) -> str:
-    """Aligned rows, each but the header followed by its own wrapped text, and then the notes."""
+def as_text(
+    rows: Rows, beneath: Sequence[str], notes: Sequence[str], lead: Sequence[str] = ()
+) -> str:
+    """The lead, aligned rows that are each followed by their own text, and then the notes."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     width = min(max(shutil.get_terminal_size().columns, 60), 120)
-    lines = []
+    lines = [
+        textwrap.fill(line, width, subsequent_indent="  " if line.startswith("•") else "")
+        for text in lead
+        for line in (*text.split("\n"), "")
+    ]
     for row, text in zip(rows, ["", *beneath], strict=True):
         lines.append("  ".join(map(_padded, row, widths)).rstrip())
         lines += textwrap.wrap(text, width, initial_indent="    ", subsequent_indent="    ")

@@ -57,6 +57,7 @@ class Reaches:
     beyond: Bools
     open_: Bools
     overturns: Bools
+    may_overturn: Bools
     #: Whether more draws could tell if the edit overturns a decision.
     at_stake: Bools
     #: Whether there is no figure, and whether there is at best one that may only screen.
@@ -102,8 +103,20 @@ class Reaches:
         assumed = np.fmax(size, margin * (size - error))
         beyond = (size - error > 1) & (size > 3 * error) & ~rough | overturns
         open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN) | np.isinf(error) | doubtful
+        may_overturn = doubtful | at_stake | (np.isinf(error) & decisions)
         return cls(
-            rows, edits, size, error, margin, beyond, open_, overturns, at_stake, untrusted, rough
+            rows,
+            edits,
+            size,
+            error,
+            margin,
+            beyond,
+            open_,
+            overturns,
+            may_overturn,
+            at_stake,
+            untrusted,
+            rough,
         )
 
 
@@ -146,6 +159,25 @@ def judge(group: xr.Dataset) -> Verdicts:
         usable = group["draws_reliable"].values[rows].astype(bool)
         code[rows] = np.where(usable & (complete | (code[rows] != ROBUST)), code[rows], UNRELIABLE)
     return verdicts
+
+
+def deciding_shifts(
+    group: xr.Dataset, verdicts: Verdicts, priors: Ints, quantities: Ints
+) -> tuple[Floats, Floats, Floats]:
+    """Of some pairs: the shift, its error, and the shift in posterior sds or on the probit scale.
+
+    They are NaN where only a rough figure is known.
+    """
+    pair = priors, quantities
+    cell, quoted = (*pair, verdicts.edit[pair], verdicts.statistic[pair]), verdicts.quoted[pair]
+    shift, mcse = (group[name].values[cell] for name in ("edit_shift", "edit_shift_mcse"))
+    with np.errstate(all="ignore"):
+        in_units = shift / group["shift_unit"].values[quantities]
+    if "edit_probit_shift" in group:
+        events = group["quantity_kind"].values[quantities] == "probability"
+        in_units = np.where(events, group["edit_probit_shift"].values[cell[:3]], in_units)
+    shift, mcse, in_units = np.where(quoted, [shift, mcse, in_units], np.nan)
+    return shift, mcse, in_units
 
 
 def _weigh(found: Reaches) -> Verdicts:

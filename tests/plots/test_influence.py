@@ -58,7 +58,7 @@ def odd_group():
 
 
 def test_odd_rows():
-    collection = pms.plot_influence(odd_group())
+    collection = pms.plot_influence(odd_group(), top=None)
     assert artist(collection, "plot").get_xscale() == "log"
     assert artist(collection, "plot", "alpha[s]", "tau").get_xscale() == "linear"
     assert artist(collection, "influence").get_color() == UNRELIABLE

@@ -53,7 +53,7 @@ def test_the_page_gives_verdicts_numbers_omissions_and_the_source(tmp_path):
     group["norm"][0, 0], group["norm_mcse"][0, 0] = 0.4321, 0.012
     group["reliable"][1, 1], group["reason"][1, 1] = False, "too few draws"
     page = Page(pms.report(group, tmp_path / "page.html"))
-    assert "Some results are sensitive to the prior on tau." in page.text
+    assert "Sensitive to the prior on tau: " in page.text
     assert "The draws cannot judge the prior on alpha. There is no verdict on flat." in page.text
     starts = [row[:3] for row in page.rows]
     assert ["tau", "tau", "0.432 ± 0.012"] in starts

@@ -49,6 +49,8 @@ def stored(roles, quantities=("g",), not_assessed=None):
             **labels,
             "role": ("prior", list(roles.values())),
             "quantity_kind": ("quantity", ["continuous"] * shape[1]),
+            "quantity_role": ("quantity", ["effect" if "[" in q else "main" for q in quantities]),
+            "quantity_statistic": ("quantity", ["mean"] * shape[1]),
             "decision_probability": ("quantity", np.full(shape[1], np.nan)),
             "edit": list(EDITS),
             "statistic": list(STATISTICS),
@@ -139,18 +141,19 @@ def crowded():
 
 def test_random_effects_do_not_bury_the_rest():
     table = pms.summary(crowded())
-    assert list(table.index[2:4]) == [("tau", "a[2]"), ("mu", "mu")]
-    assert not any("[" in prior for prior, _ in table.index)
+    assert list(table.index[:-1]) == [("mu", "mu"), ("a", "mu"), ("tau", "mu")]
+    assert table.lead[-1].endswith("a are folded. Some are sensitive to the prior on tau.")
     assert table["diagnosis"].iloc[-1] == "not assessed: improper prior"
-    assert len(table) == 21
+    assert list(pms.summary(crowded(), top=None).index[:2]) == [("mu", "mu"), ("tau", "a[0]")]
 
 
-@pytest.mark.parametrize("top", [0, 7, 130, 200, 10_000])
-def test_top_is_the_head_of_the_whole_table(top):
+@pytest.mark.parametrize("top", [0, 130, 200, 10_000])
+def test_with_a_selection_top_is_the_head_of_the_whole_table(top):
     whole = pms.summary(crowded(), top=None)
     assert whole.index.is_unique
     assert len(whole) == 43 * 41 + 1
-    assert list(pms.summary(crowded(), top=top).index[:-1]) == list(whole.index[:-1][:top])
+    every = {"var_names": ["a", "mu"], "prior_var_names": ["a", "tau", "mu", "b"]}
+    assert list(pms.summary(crowded(), top=top, **every).index[:-1]) == list(whole.index[:-1][:top])
     assert whole.index[123] == ("a[0]", "mu")
 
 
@@ -190,7 +193,7 @@ def test_an_imprecise_shift_is_quoted_with_its_error():
 
 def test_the_tally_accounts_for_every_pair():
     roles = {"u": "pooled random effect", "u[0]": "random effect", "u[1]": "random effect"}
-    tally = pms.summary(stored(roles), top=1).notes[0]
+    tally = pms.summary(stored(roles), top=1, prior_var_names="u").notes[0]
     assert tally.startswith("Verdicts: 1 robust. Single random effects make 2 more pairs")
     assert "1 of 3 pairs" in tally
 
@@ -217,4 +220,4 @@ def test_a_precise_shift_at_the_limit_is_a_tie():
 def test_the_printed_shift_names_its_statistic():
     group = stored({"tau": "scalar"})
     move(group, "tau", -0.31, "lower")
-    assert repr(pms.summary(group)).splitlines()[1].split()[-3:] == ["-0.31", "lower", "robust"]
+    assert repr(pms.summary(group)).splitlines()[3].split()[-3:] == ["-0.31", "lower", "robust"]

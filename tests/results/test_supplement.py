@@ -36,7 +36,7 @@ def decided(required=0.78):
 def as_format_1(result):
     new = [f"{name}_mcse" for name in ("mean", "sd", "lower", "median", "upper")]
     new += [f"posterior_{name}" for name in (*new, "reason", "holds")]
-    old = result.drop_vars([*new, "holds", "quantity_kind", "quantity_named"])
+    old = result.drop_vars([*new, "holds", "quantity_kind", "quantity_role"])
     kept = ("package_version", "posterior_fingerprint", "settings", "priors")
     old.attrs = {name: result.attrs[name] for name in kept} | {"format_version": 1}
     return old.drop_vars("decision_probability")
