@@ -97,8 +97,9 @@ def what_if(
         decisions=decisions,
     )
     shifts = Shifts(fit, chosen, prob)
-    answers = engine.answers(read, progressbar, shifts.precise)
-    answers = with_decisions_settled(engine, shifts, answers, progressbar)
+    answers = with_decisions_settled(
+        engine, shifts, engine.answers(read, progressbar, shifts.precise)
+    )
     settings = {"prob": prob, "refit": refit, "random_seed": random_seed}
     named = np.array(chosen.roles) == "named"
     groups = ([answer] for answer in answers)
