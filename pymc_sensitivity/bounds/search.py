@@ -28,7 +28,6 @@ from pymc_sensitivity.bounds.half_samples import resolution_error, sampling_erro
 from pymc_sensitivity.bounds.integrands import Integrands
 from pymc_sensitivity.bounds.pairs import Pairs, PriorDraws
 from pymc_sensitivity.bounds.partition import Partition
-from pymc_sensitivity.influence.density import MISMATCH
 from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
 from pymc_sensitivity.model.far_peaks import may_absorb
 from pymc_sensitivity.stats.arrays import Floats
@@ -48,6 +47,10 @@ _FARTHEST_DRAW = 33.0
 _LOST_COVER = 0.01
 #: An event's probability varies along the lines if by more than this, which rounding cannot give.
 _LEAST_VARIATION = 1e-6
+_ASTRAY = (
+    "the draws do not follow the model's density (another model, an approximation or a biased "
+    "sampler)"
+)
 
 #: From a binned posterior, and the position of its quantity, to the changed priors that are sought.
 Solve = Callable[[BinnedPosterior, int], Sequence[Extreme]]
@@ -208,7 +211,7 @@ class _PriorSearch:
             finer = partition.refined(coarse, _PARTS)
             solutions |= self._line_solutions(finer, finer.line_sums(lines, rows, 1), wanted, drawn)
             spent += moved * cost.of_draw(finer)
-        return _Solutions(solutions, spent, (Doubt.where(astray, Cause.MISMATCH, MISMATCH),))
+        return _Solutions(solutions, spent, (Doubt.where(astray, Cause.MISMATCH, _ASTRAY),))
 
     def _line_solutions(
         self, partition: Partition, sums: Floats, wanted: list[int], drawn: list[BinnedPosterior]

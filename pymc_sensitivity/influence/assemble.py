@@ -184,7 +184,6 @@ def _draws_doubts(setting: Setting, *of_rows: Doubt) -> tuple[Doubt, ...]:
     quantity = np.arange(len(setting.functionals.units)) % len(setting.quantities.elements)
     return (
         *setting.fit.doubts,
-        *setting.doubts,
         *caused_by(of_rows, Cause.MIXING),
         *(doubt.at(quantity) for doubt in own),
     )

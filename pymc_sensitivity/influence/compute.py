@@ -198,9 +198,7 @@ def estimate(
     may_evaluate = evaluates_density(fit, method) and bool(plans)
     # Control variates hold several arrays of every column at every draw.
     if method == "auto" and may_evaluate and fit.n_rows * setting.n_columns <= 2 * WORKSPACE:
-        controls, doubts = density.control_variates()
-        scored = {} if controls is None else density.posterior.scored
-        setting = replace(setting, controls=controls, scored=scored, doubts=doubts)
+        setting = density.with_control_variates()
     n_rows = sum(len(plan.labels) for plan in plans)
     n_elements = sum(len(plan.elements) for plan in plans) * len(panels(setting))
     cost = 1 + CONDITIONAL_COST if method == "conditional" else 1

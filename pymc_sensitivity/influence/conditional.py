@@ -85,7 +85,8 @@ class Conditioner:
         if self.everywhere:
             return np.asarray(possible)
         wanted = rows.estimates.in_tail.any(axis=1)
-        if self.setting.controls is not None and not plan.single_random_effects:
+        small = self.setting.controls is not None and self.setting.top_level is None
+        if small and not plan.single_random_effects:
             singles = slice(plan.first_element, None)
             wanted[singles] |= self._imprecise(rows.estimates, rows.spread)[singles].any(axis=1)
         return np.asarray(wanted & possible & (rows.mixing == ""))

@@ -1,7 +1,8 @@
 """The model's own density, and the control variates that its gradient gives."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from math import prod
 
 import numpy as np
 from pytensor.gradient import NullTypeGradError
@@ -12,29 +13,25 @@ from pymc_sensitivity.influence.estimators.control_variates import (
     SteinTerms,
     is_smooth,
 )
+from pymc_sensitivity.influence.estimators.marginal_slope import Subsample, marginal_slope
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.posterior import Posterior, density_cost, density_size
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import prior_blocks
-from pymc_sensitivity.stats.arrays import Ints
-from pymc_sensitivity.stats.doubts import Cause, Doubt
-from pymc_sensitivity.stats.thresholds import AGREEMENT_ERRORS, MISMATCH_ERRORS, MISMATCH_SDS
+from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.thresholds import AGREEMENT_ERRORS
 
-#: Control variates are used up to these numbers of parameters, of parameters and observations
-#: together, and of pairs of prior and quantity. Past them they cost more than they gain.
+#: Control variates serve every row up to these numbers of parameters, of parameters and
+#: observations together, and of pairs of prior and quantity.
 CONTROLLED_PARAMETERS, CONTROLLED_TERMS, CONTROLLED_PAIRS = 48, 1000, 1500
-MISMATCH = (
-    "the draws do not follow the model's density (another model, an approximation or a biased "
-    "sampler)"
-)
-
-
-class GradientFindings(NamedTuple):
-    """What the gradient at the draws gives: control variates, a doubt, or neither."""
-
-    controls: ControlVariates | None = None
-    doubts: tuple[Doubt, ...] = ()
+#: Past them they serve a top level of so many parameters, in a model of up to so many parameters
+#: whose density costs up to so many terms.
+TOP_LEVEL_PARAMETERS, MOST_PARAMETERS, MOST_COST = 16, 2500, 50_000
+#: The gradient is then taken at as many draws as this many terms allow, within these limits.
+SUBSAMPLE_TERMS, FEWEST_SUBSAMPLED, MOST_SUBSAMPLED = 1_000_000, 256, 2048
+# Each variable below the top level costs regressors and probes, so only the largest are followed.
+_MOST_FOLLOWED = 6
 
 
 class Density:
@@ -69,41 +66,102 @@ class Density:
             blocks += [b for b in prior_blocks(model, rest) if isinstance(b, PriorBlock)]
         return blocks
 
-    def control_variates(self) -> GradientFindings:
-        """Control variates where they are cheap and Stein's identity holds."""
-        setting, fit = self.setting, self.setting.fit
-        pairs = sum(len(plan.labels) for plan in self.plans) * (setting.columns.shape[1] - 1)
+    def with_control_variates(self) -> Setting:
+        """The setting, with control variates where they are cheap and Stein's identity holds."""
         parameters, terms = self.size
-        most = min(CONTROLLED_PARAMETERS, fit.n_rows // (2 * DRAWS_PER_TERM))
-        if parameters > most or terms > CONTROLLED_TERMS or pairs > CONTROLLED_PAIRS:
-            return GradientFindings()
-        if self.cost > 4 * CONTROLLED_TERMS:
-            return GradientFindings()
+        most = min(CONTROLLED_PARAMETERS, self.setting.fit.n_rows // (2 * DRAWS_PER_TERM))
+        small = parameters <= most and terms <= CONTROLLED_TERMS
+        small = small and self._pairs(self.plans) <= CONTROLLED_PAIRS
         try:
-            stein = self._stein_terms()
+            if small and self.cost <= 4 * CONTROLLED_TERMS:
+                return self._controlled(self.posterior, self._joint_slope())
+            affordable = parameters <= MOST_PARAMETERS and self.cost <= MOST_COST
+            return self._top_level_controlled() if affordable else self.setting
         except (NullTypeGradError, NotImplementedError):
-            return GradientFindings()  # The model has no gradient.
-        if stein is None:
-            return GradientFindings()
-        errors, sds = stein.discrepancy(setting.batches)
-        if errors > MISMATCH_ERRORS and sds > MISMATCH_SDS:
-            return GradientFindings(doubts=(Doubt(Cause.MISMATCH, MISMATCH),))
-        if errors < AGREEMENT_ERRORS:
-            return GradientFindings(ControlVariates(stein, setting.columns, setting.batches))
-        return GradientFindings()
+            return self.setting  # The model has no gradient.
 
-    def _stein_terms(self) -> SteinTerms | None:
+    def _pairs(self, plans: list[Plan]) -> int:
+        return sum(len(plan.labels) for plan in plans) * (self.setting.n_columns - 1)
+
+    def _controlled(
+        self, served: Posterior, slope: Floats | None, top_level: frozenset[str] | None = None
+    ) -> Setting:
+        setting = self.setting
+        if slope is None or not np.isfinite(slope).all():
+            return setting
+        stein = SteinTerms.of(served.draws, slope)
+        if not stein.discrepancy(setting.batches) < AGREEMENT_ERRORS:
+            return setting
+        controls = ControlVariates(stein, setting.columns, setting.batches)
+        return replace(setting, controls=controls, scored=served.scored, top_level=top_level)
+
+    def _joint_slope(self) -> Floats | None:
         draws = self.posterior.draws
-        if not draws.size or not np.all(draws.std(axis=0) > 0):
+        if not _all_move(draws):
             return None
-        # Walk between draws and a little past them, where any wall or jump in the density would be.
-        ends = np.linspace(0, len(draws) - 1, 25).astype(int)
-        along = np.linspace(-0.25, 1.25, 48)[:, None]
-        paths = draws[ends[:-1], None] + along * np.diff(draws[ends], axis=0)[:, None]
-        points, rows = paths.reshape(-1, draws.shape[1]), np.repeat(ends[:-1], len(along))
-        log_density, gradient = self.posterior.gradient(points, rows)
-        slope = (gradient.reshape(paths.shape) * (paths[:, 1:2] - paths[:, :1])).sum(axis=2)
-        if not is_smooth(log_density.reshape(slope.shape), slope):
+        rows = np.linspace(0, len(draws) - 1, 25).astype(int)
+        ends = np.stack([draws[rows[:-1]], draws[rows[1:]]])
+        if not _is_smooth_along(self.posterior, ends, rows[:-1], steps=48):
             return None
-        _, gradient = self.posterior.gradient(draws, np.arange(len(draws)))
-        return SteinTerms.of(draws, gradient) if np.isfinite(gradient).all() else None
+        return self.posterior.gradient(draws, np.arange(len(draws)))[1]
+
+    def _top_level(self) -> list[str]:
+        """The smallest variables, as many as there is room for."""
+        fit = self.setting.fit
+        sizes = {rv.name: prod(fit.shape(rv.name)) for rv in fit.model.free_RVs}
+        effects = {block.variable for block in self._blocks if block.random_effect}
+        names = sorted(sizes, key=lambda name: (name in effects, sizes[name]))
+        room, chosen = TOP_LEVEL_PARAMETERS, []
+        for name in names:
+            if sizes[name] <= room:
+                room -= sizes[name]
+                chosen.append(name)
+        return chosen
+
+    def _top_level_controlled(self) -> Setting:
+        setting, names = self.setting, self._top_level()
+        pairs = self._pairs([plan for plan in self.plans if plan.block.variable in names])
+        if not 0 < pairs <= CONTROLLED_PAIRS or setting.fit.n_rows < 2 * FEWEST_SUBSAMPLED:
+            return setting
+        # A parameter costs about as much as three observations.
+        count = SUBSAMPLE_TERMS // (self.cost + 2 * self.size[0])
+        count = min(max(count, FEWEST_SUBSAMPLED), MOST_SUBSAMPLED)
+        rows = setting.batches.thinned(count // len(setting.batches))
+        top = Posterior(setting.fit, self._blocks, only=names)
+        few = self.thinned(np.concatenate(rows))
+        if not (_all_move(top.draws) and _all_move(few.draws)):
+            return setting
+        if not top.slots.keys() <= few.slots.keys():
+            return setting
+        axes = np.r_[tuple(few.slots[name] for name in top.slots)]
+        if not _is_smooth_across(few, axes):
+            return setting
+        below = [slot for name, slot in few.slots.items() if name not in top.slots]
+        below.sort(key=lambda slot: slot.start - slot.stop)
+        subsample = Subsample(rows, few.draws, few.gradient, axes, below[:_MOST_FOLLOWED])
+        slope = marginal_slope(top.draws, setting.batches, subsample)
+        return self._controlled(top, slope, frozenset(top.slots))
+
+
+def _all_move(draws: Floats) -> bool:
+    return bool(draws.size and np.all(draws.std(axis=0) > 0))
+
+
+def _is_smooth_along(posterior: Posterior, ends: Floats, rows: Ints, steps: int) -> bool:
+    """Walk between (2, line, coordinate) ends and a little past, where a wall or jump would be."""
+    along = np.linspace(-0.25, 1.25, steps)[:, None]
+    paths = ends[0, :, None] + along * (ends[1] - ends[0])[:, None]
+    log_density, gradient = posterior.gradient(np.concatenate(paths), np.repeat(rows, steps))
+    slope = (gradient.reshape(paths.shape) * (paths[:, 1:2] - paths[:, :1])).sum(axis=2)
+    return is_smooth(log_density.reshape(slope.shape), slope)
+
+
+def _is_smooth_across(posterior: Posterior, top: Ints) -> bool:
+    """Finely through the whole range of the top level, and coarsely through that of the rest."""
+    draws, first = posterior.draws, np.zeros(1, int)
+    corners = np.stack([draws.min(axis=0), draws.max(axis=0)])[:, None]
+    is_top = np.isin(np.arange(draws.shape[1]), top)
+    return all(
+        _is_smooth_along(posterior, np.where(moving, corners, draws[0]), first, steps)
+        for moving, steps in ((is_top, 48), (~is_top, 4))
+    )

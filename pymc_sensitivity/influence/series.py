@@ -37,6 +37,7 @@ UNSIMULATED = "the posterior lies in a tail of the implied prior that its simula
 
 def fill_series_rows(setting: Setting, plan: Plan, rows: PriorRows, run: Runner) -> None:
     """Estimate the pooled row and the chosen elements of one block."""
+    setting = setting.for_block(plan.block)
     held = {
         int(element): (labelled.label, constraint)
         for element, labelled in zip(plan.elements, plan.labelled, strict=True)

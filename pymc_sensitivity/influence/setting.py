@@ -15,7 +15,6 @@ from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import WORKSPACE, chunks
 from pymc_sensitivity.stats.convergence import batches_for
-from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import Batches
 from pymc_sensitivity.stats.reweight import Targets
@@ -30,11 +29,11 @@ class Setting:
     batches: Batches
     targets: Targets
     functionals: Functionals
-    #: What the analysis itself finds wrong with the draws.
-    doubts: tuple[Doubt, ...] = ()
     controls: ControlVariates | None = None
     #: The control variates' coordinates for each variable whose scores they are.
     scored: dict[str, slice] = field(default_factory=dict)
+    #: The variables that the control variates serve, where that is not all of them.
+    top_level: frozenset[str] | None = None
 
     @classmethod
     def of(
@@ -78,6 +77,11 @@ class Setting:
     def columns(self) -> Floats:
         """(draw, 1 + statistic × quantity). Of many quantities, ask only a panel for them."""
         return self.functionals.columns(self.quantities.values)
+
+    def for_block(self, block: PriorBlock) -> Self:
+        """Without the control variates, if they do not serve this block."""
+        served = self.top_level is None or block.variable in self.top_level
+        return self if served else replace(self, controls=None)
 
     def columns_at(self, moved: Fit) -> Floats:
         return self.functionals.columns(self.quantities.at(moved))

@@ -86,14 +86,22 @@ class Posterior:
     Continuous variables take PyMC's own transform. But where one of `blocks` makes a variable a
     location plus a scale times independent noise, its coordinates are the normal scores of that
     noise, so that centred, non-centred and rescaled forms of a model share one density.
-    Without `scores` they are the noise itself.
+    Without `scores` they are the noise itself. With `only` some variables, it gives their
+    coordinates and no density.
 
     Variables with point masses do not move. Each point takes them from a row of the trace.
     """
 
     @untraced
-    def __init__(self, fit: Fit, blocks: Sequence[PriorBlock] = (), scores: bool = True) -> None:
-        self.fit, self._names, self._scores = fit, term_names(fit), scores
+    def __init__(
+        self,
+        fit: Fit,
+        blocks: Sequence[PriorBlock] = (),
+        scores: bool = True,
+        only: Sequence[str] | None = None,
+    ) -> None:
+        self.fit, self._scores = fit, scores
+        self._names = term_names(fit) if only is None else only
         self._inputs: list[_Input] = []
         self._values: dict[Variable, Variable] = {}
         self._jacobians: list[Variable] = []

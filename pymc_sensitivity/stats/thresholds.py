@@ -31,9 +31,6 @@ DENSITY_TOLERANCE = 0.005
 #: Control variates need every Stein term's mean within so many errors of zero. Convention: wide,
 #: since it is the worst of hundreds of terms, whose errors come from as few as eight batches.
 AGREEMENT_ERRORS = 5.5
-#: The draws are of another model when a term's mean is past so many errors, and so many of its
-#: sds. Conventions: the second spares long runs with a bias too small to matter.
-MISMATCH_ERRORS, MISMATCH_SDS = 8, 0.15
 
 # Quantities
 

@@ -7,6 +7,7 @@ from scipy.interpolate import CubicSpline
 
 import pymc_sensitivity as pms
 from tests.oracles import cream, exact_models
+from tests.oracles.many_groups import ManyGroups
 from tests.traces import trace_of
 
 METHODS = ("auto", "series", "conditional")
@@ -57,6 +58,22 @@ def cases(sets):
     yield "regression, Metropolis", *answers, walks
 
 
+def large_cases(sets):
+    """The like for the top level of models with many groups."""
+    groups = {
+        "100 groups, binomial, centred": ManyGroups("binomial", 100, 40, 0.9, True, seed=11),
+        "300 groups, normal": ManyGroups("normal", 300, 10, 0.4, seed=12),
+        "1,000 groups, Poisson": ManyGroups("Poisson", 1000, 3, 0.5, seed=13),
+    }
+    for name, case in groups.items():
+        exact = case.top
+        answers = (case.model, exact.curves, np.array(list(exact.sd.values())), list(exact.sd))
+        yield name, *answers, nuts(case.model, sets)
+        if case.family == "normal":
+            walks = (case.with_effects(exact.metropolis(4, 1000, s), s + sets) for s in range(sets))
+            yield f"{name}, Metropolis", *answers, walks
+
+
 def element(draws, label):
     name, _, index = label.partition("[")
     return draws[name][:, int(index[:-1])] if index else draws[name]
@@ -66,7 +83,8 @@ def measure(model, curves, sd, quantities, draws, methods):
     """One record for each method, prior and quantity, in posterior sds."""
     idata, records = trace_of(model, **draws), []
     values = np.column_stack([draws[name] for name in quantities])
-    options = {"model": model, "var_names": quantities, "extend_inferencedata": False}
+    # The budget is for edits, and changes no norm.
+    options = {"model": model, "var_names": quantities, "budget": 0, "extend_inferencedata": False}
     groups = {
         m: pms.compute_sensitivity(idata, method=m, progressbar=False, **options) for m in methods
     }
@@ -103,10 +121,11 @@ def summarise(records):
     return rms.add_suffix(" RMS").join(shares)
 
 
-def run(sets=30):
+def run(sets=12):
     records = [
-        measure(*answers, draws, METHODS).assign(model=name)
-        for name, *answers, draw_sets in cases(sets)
+        measure(*answers, draws, methods).assign(model=name)
+        for kind, methods in ((cases, METHODS), (large_cases, METHODS[:2]))
+        for name, *answers, draw_sets in kind(sets)
         for draws in draw_sets
     ]
     return summarise(pd.concat(records))

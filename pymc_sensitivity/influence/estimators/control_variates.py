@@ -6,18 +6,21 @@ that Cov(g, B) = E[v · grad B] + Cov(r, B) by parts. Each coefficient is then t
 estimate and the plain one which varies least, and both are regressed on the same terms again.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from pymc_sensitivity.influence.estimators.expansion import Coefficients
-from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.convergence import rough_ess
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
 from pymc_sensitivity.stats.thresholds import BIAS_FACTOR
 
+#: From points and their rows to the log-density and its (point, coordinate) gradient.
+Gradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
 # With fewer draws than this for each regressor, the fit flatters itself.
 DRAWS_PER_TERM = 16
 # Later features live in the tails, where a few draws would steer the regression.
@@ -47,13 +50,10 @@ class SteinTerms:
         terms = np.hstack([slope, linear + 2 * (first == second)])
         return cls(x, sd, terms, np.stack([first, second]))
 
-    def discrepancy(self, batches: Batches) -> tuple[float, float]:
-        """How far the terms' means are from zero, at worst: in errors, and then in their sds."""
+    def discrepancy(self, batches: Batches) -> float:
+        """How many errors the terms' means are from zero, at worst."""
         means = batches.sums(self.terms) / batches.sizes[:, None]
-        offset = np.abs(means.mean(axis=0))
-        errors = offset / batch_means_error(means)
-        worst = errors.argmax()
-        return float(errors[worst]), float(offset[worst] / self.terms[:, worst].std())
+        return float(np.max(np.abs(means.mean(axis=0)) / batch_means_error(means)))
 
 
 class ControlVariates:
@@ -64,7 +64,7 @@ class ControlVariates:
         # Draws last, so that products with a feature run along memory.
         self.columns = np.ascontiguousarray(columns.T)
         self.centred = stein.terms - stein.terms.mean(axis=0)
-        self.regress = _inverse(self.centred.T @ self.centred) @ self.centred.T
+        self.regress = inverse(self.centred.T @ self.centred) @ self.centred.T
         self.slopes = self.regress @ columns
         self.explained = self.slopes.T @ stein.terms.T
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
@@ -94,7 +94,7 @@ class ControlVariates:
         sd = self.stein.sd
         gradient = self.stein.terms[:, : len(sd)]
         # Of all directions that move this coordinate, the one whose gradient varies least.
-        direction = _inverse(gradient.T @ gradient)[coordinate]
+        direction = inverse(gradient.T @ gradient)[coordinate]
         first = slice(_OWN_TERMS)
         own = (
             features[first] * (gradient @ direction) + slope[first] * (direction * sd)[coordinate]
@@ -154,7 +154,7 @@ def bias_allowance(plain: Floats, controlled: Floats, ess: float) -> Floats:
     return BIAS_FACTOR * np.concatenate([plain_error / np.sqrt(ess), controlled[None] / ess])
 
 
-def _inverse(gram: Floats) -> Floats:
+def inverse(gram: Floats) -> Floats:
     # A trace of ridge, for terms that repeat each other when the posterior is normal.
     ridge = 1e-9 * np.einsum("...ii->...i", gram).mean(axis=-1)[..., None, None] + 1e-300
     return np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
@@ -169,7 +169,7 @@ def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float 
     centres = leave_one_out(batches.sums(centred)) / others
     grams = leave_one_out(batches.product_sums(centred.T, centred))
     grams -= others[..., None] * centres[:, None] * centres[..., None]
-    solved = (_inverse(grams + ridge * np.eye(centred.shape[1])) @ means[..., None])[..., 0]
+    solved = (inverse(grams + ridge * np.eye(centred.shape[1])) @ means[..., None])[..., 0]
     weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
     for batch, rows in enumerate(batches.slices):
         weights[batch, rows] = 0

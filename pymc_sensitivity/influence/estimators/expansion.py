@@ -39,6 +39,10 @@ class Coefficients(NamedTuple):
         bias = None if self.bias is None else self.bias[:, chosen]
         return Coefficients(self.by_batch[:, chosen], bias)
 
+    def columns(self, chosen: slice) -> "Coefficients":
+        bias = None if self.bias is None else self.bias[:, :, chosen]
+        return Coefficients(self.by_batch[:, :, chosen], bias)
+
 
 @dataclass(frozen=True)
 class SumOfSquares:

@@ -119,8 +119,11 @@ def hermite_estimates(
     low, high = spread.curve_range
     points = np.linspace(low, high, CURVE_POINTS)
     at_points = basis(points).transpose(2, 0, 1).astype(coefficients.by_batch.dtype, order="C")
-    curve, curve_mcse = curves(coefficients, weights, at_points)
-    curve[:, 1:] -= shrunk[:, 1:] @ _prior_means(basis).T[..., None]
+    # An influence function has mean zero under the prior, and taking it off adds that mean's error.
+    centred = at_points - _prior_means(basis).T[..., None].astype(at_points.dtype)
+    ratio = curves(coefficients.columns(slice(1)), weights[:, :1], at_points)
+    influence = curves(coefficients.columns(slice(1, None)), weights[:, 1:], centred)
+    curve, curve_mcse = (np.hstack(both) for both in zip(ratio, influence, strict=True))
     whole = (shrunk**2).sum(axis=2).T
     in_tail = rests_on_tail(whole - _energy_within(basis, shrunk, spread.reach), whole, energy)
 
