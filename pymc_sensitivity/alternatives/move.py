@@ -10,6 +10,7 @@ from pytensor.gradient import NullTypeGradError
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.edited_model import edited_fit, nominal_at
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.far_peaks import far_peaks
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.geometry import Geometry
 from pymc_sensitivity.model.posterior import Posterior, density_size, term_names
@@ -169,7 +170,7 @@ class Mover:
 
 
 def _movable(fit: Fit) -> Geometry:
-    geometry = Geometry.of(fit)
+    geometry = far_peaks(fit).geometry
     if held := geometry.posterior.held:
         raise Immovable(f"{held[0]} is discrete")
     return geometry

@@ -31,6 +31,7 @@ from pymc_sensitivity.results.selection import (
     as_list,
     label_coords,
 )
+from pymc_sensitivity.stats.chunks import by_columns
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by
 from pymc_sensitivity.stats.monte_carlo import (
     Estimate,
@@ -194,7 +195,7 @@ def _result(
     derivative = replace(derivative, doubts=(*fit.doubts, *unusable, *derivative.doubts))
     step = np.concatenate([row.scores.step for row in rows])
     value = np.concatenate([row.hyper.value.ravel()[row.scores.positions] for row in rows])
-    sd = selected.values.std(axis=0)
+    sd = by_columns(lambda some: some.std(axis=0), selected.values)
     per_sd = step[:, None] / np.where(sd > 0, sd, np.nan)
     coords = label_coords("hyperparameter", [e for row in rows for e in row.scores.elements])
     coords |= selected.coords()

@@ -31,6 +31,8 @@ from pymc_sensitivity.stats.arrays import Floats, Ints
 #: A hyperparameter with more elements is passed over, unless it is asked for by name.
 MOST_ELEMENTS = 200
 
+# A density may have a branch for one exact value, as Beta has for 1, whose slope is zero.
+_BESIDE = 1 - 1e-14
 _NO_GRADIENT = (NullTypeGradError, NotImplementedError, MethodNotDefined, TypeError)
 
 
@@ -90,7 +92,7 @@ class Differentiator(Hyperparameters):
         nominal = log_density(hyper.value)
         try:
             slope: Any = pt.grad(density, h, disconnected_inputs="ignore")
-            gradient = self._over_draws(slope, h)(hyper.value)
+            gradient = self._over_draws(slope, h)(hyper.value * _BESIDE)
         except _NO_GRADIENT:
             gradient = np.full((self.fit.n_rows, *hyper.value.shape), np.nan)
         positions, gradient = _free_elements(hyper, gradient)

@@ -16,6 +16,7 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.named_constants import Hyperparameter
 from pymc_sensitivity.model.quantities import Quantities
 from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.chunks import by_columns
 from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated
@@ -34,25 +35,28 @@ class Estimator:
     def __init__(self, fit: Fit, selected: Quantities):
         self.fit, self.selected = fit, selected
         finite = ~is_doubted(caused_by(selected.doubts, Cause.NOT_FINITE))
-        values = np.where(finite, selected.values, 0)
-        self.has_mean = has_moments(values)[:, 0]
-        self.usable = finite & self.has_mean
-        self.centred = values - values.mean(axis=0)
-        self.batches = batches_for(values, fit.n_chains)
+        with np.errstate(all="ignore"):
+            self.has_mean = has_moments(selected.values)[:, 0] | ~finite
+            self.mean = selected.values.mean(axis=0)
+            self.sd = by_columns(partial(np.std, axis=0), selected.values)
+        self.finite, self.usable = finite, finite & self.has_mean
+        self.batches = batches_for(selected.values, fit.n_chains)
         self.counts = replicated(self.batches.sizes.astype(float))[:, None]
 
     def derivative(self, hyper: Hyperparameter, scores: Scores) -> Estimate:
         """Shaped (element, quantity). Raises `SensitivityError` if no small change is possible."""
         if self._gradient_holds(hyper, scores):
-            slopes, replicates = scores.gradient, self._covariance(scores.gradient)
-            value, error = replicates[0], jackknife_error(replicates[1:])
-            dominated = self._rests_on_one_draw(slopes)
+            slopes = scores.gradient
+            runs = self.selected.runs(len(self.counts) * slopes.shape[1])
+            value, error, dominated = map(
+                np.hstack, zip(*(self._by_gradient(slopes, run) for run in runs), strict=True)
+            )
             rough = np.zeros_like(dominated)
         else:
             rows = [self._by_finite_change(hyper, scores, at) for at in range(len(scores.step))]
             value, noise, bias = np.stack([found for found, _ in rows], axis=1)
             error, slopes = np.hypot(noise, bias), np.column_stack([own for _, own in rows])
-            per_step = self.centred.std(axis=0) / scores.step[:, None]
+            per_step = self.sd / scores.step[:, None]
             rough = bias > ROUGH_DERIVATIVE * np.maximum(np.abs(value), per_step)
             dominated = np.zeros_like(rough)
         if not hyper.site.is_data:
@@ -69,12 +73,24 @@ class Estimator:
         value, error = np.where(self.usable, [value, error], np.nan)
         return Estimate(value, error, doubts)
 
+    def _by_gradient(self, slopes: Floats, run: slice) -> tuple[Floats, Floats, Bools]:
+        centred = self._centred(run)
+        replicates = self._covariance(slopes, centred)
+        return (
+            replicates[0].copy(),
+            jackknife_error(replicates[1:]),
+            _rests_on_one_draw(slopes, centred),
+        )
+
+    def _centred(self, run: slice) -> Floats:
+        return np.where(self.finite[run], self.selected.values[:, run] - self.mean[run], 0)
+
     def _gradient_holds(self, hyper: Hyperparameter, scores: Scores) -> bool:
         """Checks all elements by one change, in a direction along which no two faults cancel."""
         if not np.isfinite(scores.gradient).all():
             return False
         # A number in a pm.Data may be used anywhere, so that its step says little about its scale.
-        if hyper.site.is_data and (hyper.value.size == 1 or self._reading(hyper).any()):
+        if hyper.site.is_data and (hyper.value.size == 1 or _reading(self.selected, hyper).any()):
             return False
         direction = scores.step * np.random.default_rng(0).uniform(0.5, 1, len(scores.step))
         size = 1 if scores.moves_edge else _CHECKED_CHANGE
@@ -90,37 +106,43 @@ class Estimator:
         direction = 1.0 * (np.arange(len(scores.step)) == at)
         log_ratio = partial(scores.log_ratio_along, hyper, direction)
         changes = narrowing_changes(log_ratio, scores.step[at] / 2)
-        slopes = [
-            self._covariance(change.score[:, None])[:, 0]
-            + self._direct_effect(hyper, scores, direction, change)
-            for change in changes
-        ]
-        return limit(slopes), changes[1].score
+        found = []
+        for run in self.selected.runs():
+            some, centred = self.selected.take(run), self._centred(run)
+            slopes = [
+                self._covariance(change.score[:, None], centred)[:, 0]
+                + self._direct_effect(some, hyper, scores, direction, change)
+                for change in changes
+            ]
+            found.append(limit(slopes))
+        return np.hstack(found), changes[1].score
 
-    def _covariance(self, scores: Floats) -> Floats:
+    def _covariance(self, scores: Floats, centred: Floats) -> Floats:
         """Replicates, shaped (replicate, element, quantity)."""
         scores = scores - scores.mean(axis=0)
-        products = replicated(self.batches.product_sums(scores.T, self.centred))
-        left, right = (self._means(x) for x in (scores, self.centred))
+        products = replicated(self.batches.product_sums(scores.T, centred))
+        left, right = (self._means(x) for x in (scores, centred))
         return products / self.counts[..., None] - left[:, :, None] * right[:, None]
 
     def _means(self, values: Floats) -> Floats:
         return replicated(self.batches.sums(values)) / self.counts
 
-    def _reading(self, hyper: Hyperparameter) -> Bools:
-        return self.selected.reads(hyper.site.constant) & hyper.site.is_data
-
     def _direct_effect(
-        self, hyper: Hyperparameter, scores: Scores, direction: Floats, change: FiniteChange
+        self,
+        some: Quantities,
+        hyper: Hyperparameter,
+        scores: Scores,
+        direction: Floats,
+        change: FiniteChange,
     ) -> Floats | float:
         """Replicates of E[∂g / ∂h], for quantities that are themselves computed from a pm.Data."""
-        if not (reads := self._reading(hyper)).any():
+        if not (reads := _reading(some, hyper)).any():
             return 0.0
 
         def at(size: float) -> Floats:
             value = scores.changed(hyper, size * direction)
             draws = np.broadcast_to(value, (self.fit.n_rows, *value.shape))
-            return self.selected.redrawn(self.fit.with_values({hyper.name: draws}, slice(None)))
+            return some.redrawn(self.fit.with_values({hyper.name: draws}, slice(None)))
 
         nominal = at(0)
         if not hyper.site.constant.type.dtype.startswith("float"):
@@ -131,10 +153,15 @@ class Estimator:
         )
         return np.where(reads, self._means(up - down) / (2 * change.size), 0)
 
-    def _rests_on_one_draw(self, scores: Floats) -> Bools:
-        """Whether one draw holds nearly all the variance of a product, which hides its error."""
-        left, right = (_unit(x) ** 2 for x in (scores - scores.mean(axis=0), self.centred))
-        return np.asarray((left.T**2 @ right**2) > 0.8 * (left.T @ right) ** 2)
+
+def _reading(quantities: Quantities, hyper: Hyperparameter) -> Bools:
+    return quantities.reads(hyper.site.constant) & hyper.site.is_data
+
+
+def _rests_on_one_draw(scores: Floats, centred: Floats) -> Bools:
+    """Whether one draw holds nearly all the variance of a product, which hides its error."""
+    left, right = (_unit(x) ** 2 for x in (scores - scores.mean(axis=0), centred))
+    return np.asarray((left.T**2 @ right**2) > 0.8 * (left.T @ right) ** 2)
 
 
 def _unit(values: Floats) -> Floats:

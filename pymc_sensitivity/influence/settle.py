@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from numbers import Real
 from typing import NamedTuple
 
@@ -28,6 +29,9 @@ from pymc_sensitivity.stats.monte_carlo import Estimate
 
 #: The default budget, in batched gradients. They take up to a few times as long as sampling does.
 BUDGET_STEPS = 2500
+#: A costly density gets only the steps that this much `Mover.step_cost` pays for, about half a
+#: minute's worth; and none if they are too few for a run to settle.
+BUDGET_COST, FEWEST_STEPS = 60_000, 300
 #: Shifts that can change no verdict are worked on only within this share of the budget.
 REFINING_SHARE = 0.1
 #: Each unit of budget lets the moved draws hold this many numbers.
@@ -100,7 +104,7 @@ class Settler:
 
     def look_for_far_peak(self, cell: Cell) -> bool:
         """Whether an edit may reach a mode that no draw leads to. If so, it is moved alone."""
-        affordable = self.steps < self.budget * BUDGET_STEPS
+        affordable = self.steps < self._allowed
         self.steps += SEARCH_STEPS
         if affordable and not self.meter.engine.reaches_far_peak((self.exact_change(cell),)):
             return False
@@ -118,20 +122,26 @@ class Settler:
 
     def settle(self, progressbar: bool) -> None:
         """Spend up to the budget, and say why any edit was left open."""
-        allowed = self.budget * BUDGET_STEPS
-        with progress("Moving draws", min(allowed, 20 * BUDGET_STEPS), progressbar) as advance:
+        with progress("Moving draws", min(self.budget, 20) * BUDGET_STEPS, progressbar) as advance:
             self._advance = advance
             while True:
                 pressing, refining = self._queue()
-                limit = allowed if pressing else REFINING_SHARE * allowed
-                if not (pressing or refining) or self.steps >= limit or not self._fits():
+                if not (pressing or refining) or not self.budget or not self._fits():
                     break
-                self._run([*pressing, *refining], allowed - self.steps)
+                if self.steps >= self._allowed * (1 if pressing else REFINING_SHARE):
+                    break
+                self._run([*pressing, *refining], self._allowed - self.steps)
         self.give_up(OUT_OF_BUDGET)
 
     def give_up(self, reason: str) -> None:
         for cell in (cell for queue in self._queue() for cell in queue):
             self.unsettled[cell] = reason
+
+    @cached_property
+    def _allowed(self) -> float:
+        """The budget, in steps."""
+        paid_for = self.budget * BUDGET_COST / self.meter.engine.mover.step_cost
+        return min(self.budget * BUDGET_STEPS, paid_for) if paid_for >= FEWEST_STEPS else 0
 
     def _fits(self) -> bool:
         """Whether the fewest chains' draws stay within the budget's memory."""
@@ -183,7 +193,7 @@ class Settler:
     def _run(self, queue: list[Cell], steps_left: float) -> None:
         head, mover = queue[0], self.meter.engine.mover
         cells, runs = [head], self._runs[head]
-        most_steps = int(min(Effort.most_steps, max(steps_left, BUDGET_STEPS / 2)))
+        most_steps = int(min(Effort.most_steps, max(steps_left, min(BUDGET_STEPS, self._allowed) / 2)))
         began = self.steps
         try:
             mover.changed(())

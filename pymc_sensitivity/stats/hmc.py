@@ -4,6 +4,7 @@ One batched gradient serves every chain. The chains run in phases, each of which
 have forgotten where it began. Draws are kept once a whole phase shows no drift.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.chunks import WORKSPACE, chunk_size, chunks
 from pymc_sensitivity.stats.preconditioner import Preconditioner, ScaledNoise
 from pymc_sensitivity.stats.thresholds import (
     DRIFT_ERRORS,
@@ -98,14 +100,16 @@ class _Sampler:
         settled, patience = 0, _FIRST_PATIENCE
         forgotten = max(FORGOTTEN, (self.by_chance + 0.5) / np.sqrt(self.n_chains))
         while self.steps < self.most_steps / 2:
-            first, seen, mixed = self.state, list[_State](), False
-            while not mixed and len(seen) < patience and self.steps < self.most_steps / 2:
+            first, seen, mixed = self.state, 0, False
+            latest = deque[_State](maxlen=self._states_to_fit)
+            while not mixed and seen < patience and self.steps < self.most_steps / 2:
                 before = self.state
                 acceptance = self.transition().mean()
                 self.step_size *= np.exp(1.5 * (acceptance - ACCEPTANCE))
-                seen.append(self.state)
+                latest.append(self.state)
+                seen += 1
                 mixed = (
-                    len(seen) > 1
+                    seen > 1
                     and _correlation(_features(first.points), _features(self.state.points))
                     < forgotten
                 )
@@ -120,16 +124,20 @@ class _Sampler:
                 _drift(_features(first.points), _features(self.state.points)) > self._drift_limit
             )
             if mixed and settled >= FEWEST_PHASES and not drifts:
-                return len(seen)
-            self._refit(seen)
+                return seen
+            self._refit(list(latest)[seen // 3 - seen :])
         return None
 
     @property
     def _drift_limit(self) -> float:
         return float(max(DRIFT_ERRORS, self.by_chance + 1))
 
-    def _refit(self, seen: list[_State]) -> None:
-        latest = seen[len(seen) // 3 :][-max(_POINTS_TO_FIT // self.n_chains, 1) :]
+    @property
+    def _states_to_fit(self) -> int:
+        affordable = chunk_size(self.state.points.size, WORKSPACE, at_least=4)
+        return max(min(_POINTS_TO_FIT // self.n_chains, affordable), 1)
+
+    def _refit(self, latest: list[_State]) -> None:
         points, _, gradients = map(np.concatenate, zip(*latest, strict=True))
         self.preconditioner = Preconditioner.fit(points, gradients, self.scaled)
 
@@ -149,9 +157,9 @@ class _Sampler:
                     kept.append(self.state.points)
                 if len(kept) >= MOST_KEPT:
                     kept, every = kept[1::2], 2 * every
-            features = _features(np.stack(kept))
-            found = self._effective_draws(features)
-            fault = self._fault(features, moves / done)
+            early, late, ratios = _described(kept)
+            found = self._effective_draws(ratios, len(kept))
+            fault = self._fault(early, late, moves / done)
             if (found >= wanted and not fault) or self.steps >= self.most_steps:
                 break
             goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 2 if fault else 1.25, 4)))
@@ -160,8 +168,7 @@ class _Sampler:
         points = np.stack(kept, axis=1)
         return Chains(points, found, self.steps, fault)
 
-    def _fault(self, features: Floats, acceptance: Floats) -> str:
-        early, _, late = (third.mean(axis=0) for third in np.array_split(features, 3))
+    def _fault(self, early: Floats, late: Floats, acceptance: Floats) -> str:
         if _drift(early, late) > self._drift_limit:
             return "their chains were still drifting"
         if (acceptance < _LEAST_ACCEPTANCE).mean() > MOST_STUCK:
@@ -171,12 +178,10 @@ class _Sampler:
             return "their chains stayed apart"
         return ""
 
-    def _effective_draws(self, features: Floats) -> float:
-        between = features.mean(axis=0).var(axis=0, ddof=1)
-        least = np.nanmin(features.var(axis=(0, 1)) / between)
+    def _effective_draws(self, ratios: Floats, n_kept: int) -> float:
         # Undo the luck by which the least of many noisy variance ratios is low.
         luck = 1 + (self.by_chance - 1) * np.sqrt(2 / self.n_chains)
-        return float(self.n_chains * min(least * luck, len(features)))
+        return float(self.n_chains * min(np.nanmin(ratios) * luck, n_kept))
 
     def transition(self) -> Floats:
         """One trajectory of every chain. Returns the probabilities of acceptance."""
@@ -209,6 +214,18 @@ class _Sampler:
             np.where(accepted[:, None], gradients, state.gradients),
         )
         return chance
+
+
+def _described(kept: list[Floats]) -> list[Floats]:
+    """Each feature's chain means early and late, and its variance over that between chains."""
+    n_chains, dimension = kept[0].shape
+    parts = []
+    for run in chunks(dimension, 2 * len(kept) * n_chains):
+        features = _features(np.stack([points[:, run] for points in kept]))
+        early, _, late = (third.mean(axis=0) for third in np.array_split(features, 3))
+        between = features.mean(axis=0).var(axis=0, ddof=1)
+        parts.append((early, late, features.var(axis=(0, 1)) / between))
+    return [np.hstack(own) for own in zip(*parts, strict=True)]
 
 
 def _features(points: Floats) -> Floats:

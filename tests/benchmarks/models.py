@@ -4,9 +4,11 @@ from functools import cache, partial
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from scipy.special import expit
 
-from tests.traces import trace_of
+from pymc_sensitivity.results.trace import get_group
+from tests.traces import trace, trace_of
 
 #: Groups and rows of the hierarchical logistic regression.
 SIZES = {"small": (100, 2_000), "large": (1_000, 10_000)}
@@ -72,3 +74,20 @@ def logistic_fit(groups, rows, draws=4_000, seed=0):
     offset += fixed[0] + along * fixed[1]
     values = {"intercept": offset[:, 0], "beta": offset[:, 1:], "tau": np.exp(log_taus)}
     return model, trace_of(model, **values, z=z)
+
+
+def with_recorded_density(groups, rows):
+    """The same fit with the statistics that NUTS records, by which its draws are recognised."""
+    (model, idata), (_, x, group, y) = logistic_fit(groups, rows), logistic_model(groups, rows)
+    posterior = get_group(idata, "posterior")
+    lp = np.empty((posterior.sizes["chain"], posterior.sizes["draw"]))
+    names = ("intercept", "beta", "tau", "z")
+    for at in np.ndindex(lp.shape):
+        a, beta, tau, z = (posterior.variables[name].values[at] for name in names)
+        logit = a + x @ beta + tau * z[group]
+        prior = np.log(tau) - ((a**2 + beta @ beta) / 2.5**2 + tau**2 + z @ z) / 2
+        lp[at] = prior + y @ logit - np.logaddexp(0, logit).sum()
+    stats = {"lp": lp, "diverging": np.zeros(lp.shape, bool), "tree_depth": np.full(lp.shape, 4)}
+    stats = {name: (("chain", "draw"), values) for name, values in stats.items()}
+    coords = {dim: posterior[dim] for dim in ("chain", "draw")}
+    return model, trace(posterior=posterior, sample_stats=xr.Dataset(stats, coords))

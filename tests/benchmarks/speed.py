@@ -6,6 +6,7 @@ import logging
 import os
 import pkgutil
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from pathlib import Path
 import pandas as pd
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.results.trace import get_group
 
 TOP_LEVEL = ["intercept", "beta", "tau"]
 
@@ -69,17 +71,29 @@ def power_scaling(model, idata):
 
 
 def peer():
-    """The default call and its summary, against ArviZ's power-scaling, with warm caches."""
-    from tests.benchmarks.models import SIZES, logistic_fit
+    """The default call and its summary, against ArviZ's power-scaling.
+
+    Each time is the median of five calls, each on a new model and trace, so that only imports and
+    ArviZ's compile cache are warm. The trace has the `lp` that NUTS records.
+    """
+    from tests.benchmarks.models import SIZES, logistic_model, with_recorded_density
+    from tests.traces import trace
 
     rows = {}
     for groups, observations in (*SIZES.values(), (333, 5_000)):
-        fit = logistic_fit(groups, observations)
-        own, other = seconds(ours(*fit), 5), seconds(power_scaling(*fit), 3)
+        fit = _, recorded = with_recorded_density(groups, observations)
+
+        def first_calls(call, idata, size=(groups, observations)):
+            fits = ((logistic_model(*size)[0], idata.copy()) for _ in range(5))
+            return statistics.median(seconds(call(*new)) for new in fits)
+
+        own, other = first_calls(ours, recorded), first_calls(power_scaling, recorded)
+        without = first_calls(ours, trace(posterior=get_group(recorded, "posterior")))
         rows[f"{groups:,} groups, {observations:,} rows"] = {
             "ours, s": own,
             "ArviZ, s": other,
             "ratio": other / own,
+            "ours without lp, s": without,
             "ours, MB": peak_megabytes(ours(*fit)),
             "ArviZ, MB": peak_megabytes(power_scaling(*fit)),
         }
