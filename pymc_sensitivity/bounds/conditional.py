@@ -10,6 +10,7 @@ from pymc_sensitivity.bounds.partition import Partition
 from pymc_sensitivity.influence.estimators.lattice import Lines, Visit
 from pymc_sensitivity.influence.lines import element_line
 from pymc_sensitivity.model.fit import Fit
+from pymc_sensitivity.model.posterior import TERM_WORK
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.thresholds import STRAY_ERRORS, STRAY_SDS
@@ -41,7 +42,7 @@ def line_cost(pairs: Pairs, prior: PriorDraws) -> LineCost:
 
 
 def _terms(pairs: Pairs) -> int:
-    return pairs.density.cost + 20
+    return pairs.density.cost + pairs.quantities.work // TERM_WORK + 20
 
 
 def lines_through(
@@ -59,7 +60,8 @@ def lines_through(
         return None
 
     def visit(rows: Ints, distance: Floats) -> Visit:
-        parts = [whole.visit(rows[run], distance[run]) for run in chunks(len(rows), _terms(pairs))]
+        runs = chunks(len(rows), _terms(pairs) + len(integrands.mean))
+        parts = [whole.visit(rows[run], distance[run]) for run in runs]
         return Visit(*map(np.concatenate, zip(*parts, strict=True)))
 
     return replace(whole, visit=visit)

@@ -24,6 +24,8 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.marginals.base import Marginal
 
 MOST_PRIORS, MOST_PAIRS = 500, 10_000
+#: One prior's cells are held for every quantity at once, and so are the quantities' draws.
+MOST_QUANTITIES, MOST_VALUES = 400, 10_000_000
 #: With no quantities named, large variables are left out to stay near this many pairs.
 DEFAULT_PAIRS = 400
 POOLED = (
@@ -103,9 +105,9 @@ class Pairs:
         if not n_priors:
             reasons = "; ".join(f"{name}: {why}" for name, why in not_assessed.items())
             raise SensitivityError(f"None of the chosen priors can be changed ({reasons}).")
-        quantities = select_quantities(
-            fit, n_priors=n_priors * DEFAULT_ROOM // max(DEFAULT_PAIRS, 4 * n_priors), **selection
-        )
+        most = min(MOST_QUANTITIES, max(MOST_VALUES // fit.n_rows, 1))
+        room = min(max(DEFAULT_PAIRS // n_priors, 4), most)
+        quantities = select_quantities(fit, n_priors=DEFAULT_ROOM // room, **selection)
         if only is not None:
             quantities = quantities.take(quantities.named(only))
         n_quantities = len(quantities.elements)
@@ -114,6 +116,11 @@ class Pairs:
                 f"{n_priors:,} priors by {n_quantities:,} quantities is past the limit of "
                 f"{MOST_PRIORS} priors and {MOST_PAIRS:,} pairs. Choose those that summary ranks "
                 "first, with prior_var_names, prior_coords, var_names and coords."
+            )
+        if n_quantities > most:
+            raise SensitivityError(
+                f"{n_quantities:,} quantities are too many for bounds; {most:,} fit with these "
+                "draws. Choose those that summary ranks first, with var_names and coords."
             )
         with np.errstate(all="ignore"):
             setting = Setting.of(fit, quantities)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -129,7 +130,9 @@ def _answer(question: Question, solution: Solution, at: int, prior: str) -> Answ
     doubts = [(*solution.doubts, *of_side) for of_side in own.doubts]
     reason = reasons(chain(*doubts)).item()
     statement = f"{own.statement} Unreliable: {reason}." if reason else own.statement
-    return Answer(own.variables | cells, statement, doubts)
+    # A row that is a view would keep all its variants alive.
+    variables = {name: copy(value) for name, value in (own.variables | cells).items()}
+    return Answer(variables, statement, doubts)
 
 
 def _stacked(answers: list[Answer], layout: Layout, n_priors: int) -> dict[str, Any]:

@@ -193,7 +193,9 @@ class Settler:
     def _run(self, queue: list[Cell], steps_left: float) -> None:
         head, mover = queue[0], self.meter.engine.mover
         cells, runs = [head], self._runs[head]
-        most_steps = int(min(Effort.most_steps, max(steps_left, min(BUDGET_STEPS, self._allowed) / 2)))
+        most_steps = int(
+            min(Effort.most_steps, max(steps_left, min(BUDGET_STEPS, self._allowed) / 2))
+        )
         began = self.steps
         try:
             mover.changed(())
