@@ -28,8 +28,8 @@ from pymc_sensitivity.model.new_data import (
     refuse_moved_sites,
 )
 from pymc_sensitivity.model.pointwise import Pointwise, Sampler
+from pymc_sensitivity.model.pushdown import diagonal, take_rows, unbroadcast
 from pymc_sensitivity.model.simulation import added_after_sampling, batch_axes, simulate
-from pymc_sensitivity.predictive.pushdown import diagonal, take_rows, unbroadcast
 from pymc_sensitivity.stats.arrays import Floats, Ints
 
 Replacements = Mapping[Variable, Variable]

@@ -15,7 +15,7 @@ from pymc_sensitivity.model.operations import DOTS, SOLVES, made_by, unwrap
 from pymc_sensitivity.model.priors.declared import is_ordered, transform_range
 from pymc_sensitivity.model.priors.linearity import is_linear
 from pymc_sensitivity.model.priors.random_effects import noise_scales
-from pymc_sensitivity.predictive.pushdown import take_rows
+from pymc_sensitivity.model.pushdown import take_rows
 
 NAMES = ["Solve", "Dot", "Shape", "Mul", "Exp", "DimShuffle", "Second", "Reshape", "Cholesky"]
 

@@ -5,7 +5,7 @@ import pytest
 from pytensor.graph.traversal import ancestors
 
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.predictive.pushdown import diagonal, take_rows, unbroadcast
+from pymc_sensitivity.model.pushdown import diagonal, take_rows, unbroadcast
 
 RNG = np.random.default_rng(0)
 A, B = (pt.constant(RNG.normal(size=(7, 7))) for _ in range(2))
