@@ -10,7 +10,9 @@ from .errors import SensitivityError as SensitivityError
 from .errors import SensitivityWarning as SensitivityWarning
 from .errors import StaleResultError as StaleResultError
 from .influence.compute import compute_sensitivity as compute_sensitivity
+from .observations.compute import data_influence as data_influence
 from .plots.asymptotic import plot_asymptotic as plot_asymptotic
+from .plots.data_influence import plot_data_influence as plot_data_influence
 from .plots.influence import plot_influence as plot_influence
 from .plots.levels import plot_levels as plot_levels
 from .plots.norms import plot_norms as plot_norms

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.nominal import Nominal, position_of
 from pymc_sensitivity.alternatives.term_change import TermChange
 from pymc_sensitivity.alternatives.value_change import as_numbers
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.graph import rebuild
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.stats.arrays import Floats
 
@@ -57,6 +60,20 @@ class TermWeights(TermChange):
                 each = (f"{label} {w:.4g}" for label, w in zip(labels, flat[odd], strict=False))
                 parts.append(f"weights {', '.join(each)}{more}")
         return ", ".join(parts) or f"{name} as it is"
+
+
+class LiveWeights(TermWeights):
+    """Weights that can be set again after a model has been edited with them."""
+
+    def __init__(self, nominal: Nominal, name: str, weights: Floats) -> None:
+        super().__init__(nominal, name, weights)
+        self._shared: Any = pytensor.shared(self.weights)
+
+    def set(self, weights: Floats) -> None:
+        self._shared.set_value(np.asarray(weights, float))
+
+    def filled(self, graph: TensorVariable) -> Any:
+        return rebuild([graph], dict.fromkeys(self.inputs, self._shared))[0]
 
 
 def term_axes(nominal: Nominal, name: str, earlier: Sequence[Change] = ()) -> Axes:

@@ -86,7 +86,7 @@ def plot_what_if(
     result = read_what_if(result)
     if "priors" not in result.attrs:
         raise SensitivityError("Pass the result that what_if returns, with its attributes.")
-    as_ratios, lines = ratio_labels(result, ratios), _references(result, reference)
+    as_ratios, lines = ratio_labels(result, ratios), references(result, reference)
     result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     total = result.sizes["quantity"]
     if kind == "density":
@@ -124,14 +124,14 @@ def plot_what_if(
         on_log = is_positive and (one.is_ratio if log is None else log)
         on_log = on_log and one.statistic != "probability"
         if kind == "forest":
-            _forest(panel, one, interval_name(result), coloured=bool(titles))
+            forest(panel, one, interval_name(result), coloured=bool(titles))
         else:
             _overlay(panel, one, json.loads(result.attrs["densities"]), on_log)
-        _reference_line(panel, one, lines.get(one.quantity), on_log)
+        reference_line(panel, one, lines.get(one.quantity), on_log)
         if on_log:
             panel.log_axis()
         panel.label(title=one.title(labels[one.quantity]))
-    notes = _withheld(compared)
+    notes = withheld(compared)
     if len(compared) < total:
         notes.append(f"Showing {len(compared)} of {total:,} quantities.")
     if len(keys) > _MOST_PRIORS:
@@ -149,7 +149,7 @@ def _with_densities(result: xr.Dataset) -> xr.Dataset:
     return result.isel(quantity=kept)
 
 
-def _references(result: xr.Dataset, reference: Any) -> dict[str, float]:
+def references(result: xr.Dataset, reference: Any) -> dict[str, float]:
     labels, variables = result["quantity"].values, result["quantity_variable"].values
     if reference is None:
         return {}
@@ -168,7 +168,7 @@ def _ends(one: Comparison) -> np.ndarray:
     return np.asarray(ends[np.isfinite(ends)])
 
 
-def _reference_line(panel: Panel, one: Comparison, at: float | None, on_log: bool) -> None:
+def reference_line(panel: Panel, one: Comparison, at: float | None, on_log: bool) -> None:
     ends = _ends(one)
     if not ends.size:
         return
@@ -182,7 +182,8 @@ def _reference_line(panel: Panel, one: Comparison, at: float | None, on_log: boo
         panel.rule("threshold", one.required, color="B1", linestyle="C1", width=1.2)
 
 
-def _forest(panel: Panel, one: Comparison, interval: str, coloured: bool) -> None:
+def forest(panel: Panel, one: Comparison, interval: str, coloured: bool, height: int = 0) -> None:
+    """With room for `height` rows, if it has fewer."""
     is_event, figures = one.statistic == "probability", []
     for at, row in enumerate(one.rows):
         if row.reason:
@@ -199,7 +200,7 @@ def _forest(panel: Panel, one: Comparison, interval: str, coloured: bool) -> Non
         panel.vline("nominal", one.rows[0].estimate, linestyle="C2")
     places = -np.arange(len(one.rows))
     panel.ticks("y", places, [shortened(row.name, 30) for row in one.rows])
-    panel.limits("y", 0.4 - len(places), 0.6)
+    panel.limits("y", 0.4 - max(len(places), height), 0.6)
     panel.beside("figures", places, figures)
     if not is_event:
         panel.label(x=f"posterior {one.statistic} and {interval} interval")
@@ -232,7 +233,7 @@ def _overlay(panel: Panel, one: Comparison, stored: dict[str, Any], on_log: bool
     panel.label(y="density of the logarithm" if on_log else "posterior density")
 
 
-def _withheld(compared: list[Comparison]) -> list[str]:
+def withheld(compared: list[Comparison]) -> list[str]:
     names = defaultdict[str, dict[str, None]](dict)
     for one in compared:
         for row in one.rows:

@@ -9,6 +9,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_sensitivity.plots.contamination_bounds import plot_contamination_bounds
+from pymc_sensitivity.plots.data_influence import plot_data_influence
 from pymc_sensitivity.plots.hyperparameters import plot_hyperparameters
 from pymc_sensitivity.plots.levels import plot_levels
 from pymc_sensitivity.plots.predictive import plot_predictive
@@ -27,6 +28,7 @@ from pymc_sensitivity.results.sweep import as_alternatives, sweep_paragraph
 from pymc_sensitivity.results.verdict import UNRELIABLE
 
 _PLOTS: dict[Kind, Callable[..., PlotCollection]] = {
+    Kind.DATA_INFLUENCE: plot_data_influence,
     Kind.TIPPING_POINT: plot_tipping_point,
     Kind.WORST_CASE: plot_worst_case,
     Kind.CONTAMINATION: plot_contamination_bounds,
@@ -39,6 +41,9 @@ _HEADINGS = {
     "posterior_mean": "Nominal mean",
     "log_bayes_factor": "Log Bayes factor",
     "statement": "Finding",
+    "unit": "Left out",
+    "lower_shift": "Shift of the lower end",
+    "upper_shift": "Shift of the upper end",
     "epsilon": "ε",
     "shift_sds": "Shift per step, in posterior sds",
     "total_variation": "Total variation",

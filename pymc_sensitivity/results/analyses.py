@@ -15,6 +15,12 @@ from pymc_sensitivity.results.comparison import (
     moves,
     read_what_if,
     with_decisions,
+    with_outcomes,
+)
+from pymc_sensitivity.results.data_influence import (
+    influence_findings,
+    influence_sizes,
+    read_data_influence,
 )
 from pymc_sensitivity.results.migrate import kind_of, read_as
 from pymc_sensitivity.results.paragraph import decision_findings
@@ -98,6 +104,17 @@ ANALYSES = {
         needs=("shift", "posterior_sd"),
         main=lambda result: _followed(result)[:, None],
         findings=lambda result: tipping_statements(result.swap_dims(value="alternative")),
+    ),
+    Kind.DATA_INFLUENCE: Analysis(
+        title="Influential data",
+        about="How far each mean, and each end of its interval, moves when some data are left out.",
+        caption="Each result with all the data, and with some left out.",
+        dims=("quantity", "unit"),
+        in_summary=("mean", "shift", "shift_mcse", "lower", "upper", "decision"),
+        in_report=("quantity", "unit", "mean", "shift", "lower_shift", "upper_shift"),
+        size=influence_sizes,
+        needs=("shift", "posterior_sd"),
+        findings=influence_findings,
     ),
     Kind.TIPPING_POINT: Analysis(
         title="Tipping points",
@@ -195,6 +212,8 @@ def read_analysis(result: Any) -> tuple[Kind, Analysis, xr.Dataset]:
             if not (result["reliable"] & result["shift"].isnull()).any():
                 columns = tuple(name for name in analysis.in_summary if name != "median")
                 analysis = replace(analysis, in_summary=columns)
+        elif kind is Kind.DATA_INFLUENCE:
+            result = with_outcomes(read_data_influence(result))
         return kind, analysis, result
     # `compare_levels` alone returns a DataFrame, whose index may start with the alternative.
     dims = tuple(result.index.names)

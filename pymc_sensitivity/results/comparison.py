@@ -261,10 +261,15 @@ def with_decisions(result: xr.Dataset) -> xr.Dataset:
     """With no interval for a probability, and with each decision's outcome in words."""
     is_event = result["quantity_kind"] == "probability"
     result = result.assign({name: result[name].where(~is_event) for name in _STATISTICS[1:]})
+    return with_outcomes(result)
+
+
+def with_outcomes(result: xr.Dataset) -> xr.Dataset:
+    """With each decision's outcome in words."""
     mean = result["mean"].where(result["reliable"])
     if result["decision_probability"].notnull().any():
         words = np.vectorize(lambda *figures: outcome(*figures).value, otypes=[object])
         figures = mean, result["mean_mcse"], result["decision_probability"]
         with np.errstate(invalid="ignore"):
-            result["decision"] = xr.apply_ufunc(words, *figures)
+            return result.assign(decision=xr.apply_ufunc(words, *figures))
     return result

@@ -10,6 +10,7 @@ class Kind(StrEnum):
     PREDICTIVE = "compute_predictive_sensitivity"
     WHAT_IF = "what_if"
     SWEEP = "sweep"
+    DATA_INFLUENCE = "data_influence"
     LEVELS = "compare_levels"
     TIPPING_POINT = "tipping_point"
     WORST_CASE = "worst_case"

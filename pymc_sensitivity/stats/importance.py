@@ -138,9 +138,13 @@ def _relative_efficiency(values: Floats, batches: Batches) -> Floats:
 
 
 def _even(values: Floats) -> Bools:
+    return are_even(values.max(axis=1), _efficiency(values), values.shape[1])
+
+
+def are_even(largest: Floats, efficiency: Floats, n_draws: int) -> Bools:
     """Whether no weight stands out, by a limit well inside that of truncated sampling, √n."""
-    limit = max(_NEARLY_EQUAL, 0.2 * np.sqrt(values.shape[1]))
-    return np.asarray((values.max(axis=1) <= limit) & (_efficiency(values) >= 0.25))
+    limit = max(_NEARLY_EQUAL, 0.2 * np.sqrt(n_draws))
+    return np.asarray((largest <= limit) & (efficiency >= 0.25))
 
 
 def pareto_smoothed(values: Floats, r_eff: float) -> tuple[Floats, float]:

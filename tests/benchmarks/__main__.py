@@ -10,7 +10,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREA
 
 import pymc as pm
 
-from tests.benchmarks import accuracy, batching, belonging, refits, speed
+from tests.benchmarks import accuracy, batching, belonging, leaving_out, refits, speed
 
 PARTS = {
     "accuracy": accuracy.run,
@@ -21,6 +21,8 @@ PARTS = {
     "attach": speed.attaching,
     "calls": speed.calls,
     "refits": refits.run,
+    "groups": leaving_out.groups,
+    "observations": leaving_out.observations,
     "belonging": belonging.run,
     "samplers": belonging.samplers,
 }

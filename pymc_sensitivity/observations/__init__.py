@@ -1,0 +1,1 @@
+"""What leaving out some of the data does: `data_influence`."""

@@ -1,0 +1,115 @@
+"""What leaving out each unit does: the screen's figures, and the engine's wherever they matter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_sensitivity.alternatives.alternative import Alternative
+from pymc_sensitivity.alternatives.answer import Answer, Method
+from pymc_sensitivity.alternatives.shifts import Shifts
+from pymc_sensitivity.observations.left_out import LeavingEngine, LeftOut
+from pymc_sensitivity.observations.own_effects import OwnEffects
+from pymc_sensitivity.observations.screen import screen
+from pymc_sensitivity.observations.units import Units
+from pymc_sensitivity.progress import progress
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts, reasons
+from pymc_sensitivity.stats.thresholds import LEAST_EFFICIENCY
+
+SCREENED = "screened"
+#: So many of the most influential units go to the engine, even if the screen's figures could stand.
+LEADING_UNITS = 20
+
+
+@dataclass(frozen=True)
+class EachUnit:
+    """Arrays are (unit, quantity, statistic), or have the first of those axes."""
+
+    shift: Floats
+    shift_mcse: Floats
+    #: (unit, quantity)
+    mean_mcse: Floats
+    reason: Texts
+    method: Texts
+    bounding: Bools
+
+
+def leave_out_each(
+    units: Units, shifts: Shifts, engine: LeavingEngine, max_moved: int | None, progressbar: bool
+) -> EachUnit:
+    rough, nominal = screen(units, shifts), shifts.nominal_estimate()
+    shape = rough.shift.shape[:2]
+    found = EachUnit(
+        rough.shift,
+        rough.mcse,
+        np.hypot(rough.mcse[..., 0], nominal.mcse[:, 0]),
+        np.tile(reasons(nominal.doubts, shape[1:]), (len(units), 1)),
+        np.full(len(units), SCREENED, object),
+        rough.bounding,
+    )
+    order = np.argsort(-_sizes(rough.shift, shifts), kind="stable")
+    wanted = ~rough.stands[order] | (np.arange(len(units)) < LEADING_UNITS)
+    moves, far, own = 0, False, OwnEffects(units)
+    with progress("Units", wanted.sum(), progressbar) as advance:
+        for turn in (order[wanted], order[~wanted]):
+            for unit, change in _changes(units, turn, rough.bounding):
+                # Each has random numbers of its own, so that their errors are independent.
+                seeded, alternative = engine.reseeded(unit), Alternative.of([change])
+                answer = None if rough.stands[unit] else _integrated(own, change, seeded, shifts)
+                if answer is None and (max_moved is None or moves < max_moved):
+                    answer = seeded.answer(alternative, shifts.precise, lambda: advance(0))
+                    moves += answer.method is not Method.REWEIGHTED or not answer.weights_hold
+                elif answer is None:
+                    answer = _unmoved(engine.reweighted(alternative), max_moved)
+                effect = shifts.of(answer)
+                found.shift[unit], found.shift_mcse[unit] = effect.shift.value, effect.shift.mcse
+                found.mean_mcse[unit], found.method[unit] = effect.mean_mcse, answer.method.value
+                found.reason[unit] = reasons(effect.shift.doubts, shape[1:])
+                far = far or engine.reaches_far_peak(answer.alternative.changes)
+                advance(1)
+            # Where a far mode has weight, even weights prove nothing, so all units have a turn.
+            if not far:
+                break
+    return found
+
+
+def _integrated(
+    own: OwnEffects, change: LeftOut, engine: LeavingEngine, shifts: Shifts
+) -> Answer | None:
+    """By reweighting with the unit's own effects integrated out, if it has any and that serves."""
+    if shifts.quantities.redrawable.all():
+        for alternative in own.alternatives(change, np.random.default_rng(engine.random_seed)):
+            answer = engine.reweighted(alternative)
+            assert answer.weights is not None
+            if answer.weights_hold and shifts.precise(answer.weights):
+                return answer
+            if answer.weights.efficiency[0] > 2 * LEAST_EFFICIENCY:
+                break  # A finer lattice has little left to mend.
+    return None
+
+
+def _changes(units: Units, chosen: Ints, bounding: Bools) -> Iterator[tuple[int, LeftOut]]:
+    fit = units.nominal.fit
+    for run in chunks(len(chosen), fit.n_rows):
+        terms = units.reader(chosen[run])(fit, np.arange(fit.n_rows))
+        for unit, own in zip(chosen[run].tolist(), terms.T, strict=True):
+            yield unit, LeftOut(units, np.array([unit]), own.copy(), bounding[unit])
+
+
+def _sizes(shift: Floats, shifts: Shifts) -> Floats:
+    """Each unit's largest shift of a centre, in sds; infinite if its weights overflowed."""
+    has_mean = ~np.isnan(shifts.nominal[:, 0])
+    centre = np.abs(np.where(has_mean, shift[..., 0], shift[..., 3]))
+    with np.errstate(all="ignore"):
+        sd = shifts.quantities.values.std(axis=0)
+        return np.asarray(
+            np.nan_to_num(centre[:, sd > 0] / sd[sd > 0], nan=np.inf).max(1, initial=0)
+        )
+
+
+def _unmoved(answer: Answer, max_moved: int | None) -> Answer:
+    text = f"its draws were not moved, as max_moved is {max_moved}"
+    doubt = Doubt.where(not answer.weights_hold, Cause.NOT_COMPUTED, text)
+    return replace(answer, doubts=(*answer.doubts, doubt))
