@@ -11,7 +11,6 @@ from pymc_sensitivity.alternatives.engine import Refit
 from pymc_sensitivity.alternatives.move import Effort
 from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Shifts
-from pymc_sensitivity.alternatives.what_if import asked_for
 from pymc_sensitivity.arguments import between, checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
@@ -123,14 +122,13 @@ def data_influence(
         removals = [Removal(np.zeros(0, int))] * len(chosen.elements)
         with progress("Decisions", len(decided), progressbar) as advance:
             search = Search(units, shifts, engine, each, lambda: advance(0))
-            for at in decided:
+            for at in decided.tolist():
                 removals[at] = search.fewest(at)
                 advance(1)
         variables |= _decisions(shifts, variables["mean"][1].value, removals)
     labels = {
         "unit": np.array(units.labels, object),
         "unit_size": ("unit", units.sizes),
-        "quantity_named": ("quantity", asked_for(chosen, var_names, quantities, decisions)),
     }
     noun = "observation" if by is None else "group"
     result = build_result(

@@ -52,7 +52,7 @@ def leave_out_each(
     order = np.argsort(-_sizes(rough.shift, shifts), kind="stable")
     wanted = ~rough.stands[order] | (np.arange(len(units)) < LEADING_UNITS)
     moves, far, own = 0, False, OwnEffects(units)
-    with progress("Units", wanted.sum(), progressbar) as advance:
+    with progress("Units", int(wanted.sum()), progressbar) as advance:
         for turn in (order[wanted], order[~wanted]):
             for unit, change in _changes(units, turn, rough.bounding):
                 # Each has random numbers of its own, so that their errors are independent.

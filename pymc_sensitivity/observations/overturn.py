@@ -56,7 +56,7 @@ def margins(decisions: Any) -> dict[str, Variable]:
     """
     found = {}
     for name, decision in decisions.items() if isinstance(decisions, Mapping) else ():
-        event = decision.event if isinstance(decision, Decision) else None
+        event: Any = decision.event if isinstance(decision, Decision) else None
         is_plain = isinstance(event, Variable) and not has_dims(event)
         if is_plain and made_by(event, ps.GT, ps.GE, ps.LT, ps.LE):
             left, right = (side.astype("float64") for side in event.owner.inputs)

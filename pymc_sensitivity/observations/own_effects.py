@@ -6,7 +6,7 @@ and a point picked at random is a draw from the prior. Stepping round the lattic
 as it is, so the weights are exact for any number of points. More points make them more even.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -56,7 +56,7 @@ class _Effects:
     #: The unit that alone reads each element, or -1.
     owners: Ints
 
-    def stepped(self, fit: Fit, own: Ints, steps: Iterator[Floats]) -> Iterator[Floats]:
+    def stepped(self, fit: Fit, own: Ints, steps: Sequence[Floats]) -> Iterator[Floats]:
         """With some elements' prior probabilities raised by each step, modulo one."""
         marginal, values = self.block.elements.marginal.take(own), self.values.copy()
         start = ndtr(marginal.score(self.block.elements.draws(fit, own)))
@@ -91,20 +91,20 @@ class OwnEffects:
             if not self._leaves_the_rest(redrawn, unit):
                 return
             total = change.log_likelihood
-            for moved in self._stepped(owned, list(range(1, points)), points, multiplier):
+            for moved in self._stepped(owned, range(1, points), points, multiplier):
                 total = np.logaddexp(total, read(moved, rows)[:, 0])
             integrated = LeftOut(self.units, change.chosen, total, change.bounding)
             yield _Redrawn(str(change), str(change), (integrated,), fit=redrawn)
 
     def _stepped(
-        self, owned: dict[str, Ints], turns: list[Ints] | list[int], points: int, multiplier: int
+        self, owned: Mapping[str, Ints], turns: Sequence[Ints | int], points: int, multiplier: int
     ) -> Iterator[Fit]:
         """Each Fit is good only until the next is made."""
         first, walks = 0, []
         for name, own in owned.items():
             strides = np.array([pow(multiplier, first + at, points) for at in range(len(own))])
             steps = [turn * strides / points for turn in turns]
-            walks.append(self._effects[name].stepped(self.fit, own, iter(steps)))
+            walks.append(self._effects[name].stepped(self.fit, own, steps))
             first += len(own)
         for values in zip(*walks, strict=True):
             yield self.fit.with_values(dict(zip(owned, values, strict=True)), ALL)

@@ -107,7 +107,7 @@ def read_units(nominal: Nominal, by: Any, observed: Names, table: pd.DataFrame |
     names, not_assessed = _likelihoods(nominal, observed)
     axes = {name: _axes(nominal, name) for name in names}
     if by is None:
-        labels, units = list[str](), {}
+        labels, units = list[str](), dict[str, Ints]()
         for name, own in axes.items():
             shape = [len(along) for _, along in own] or [1]
             units[name] = len(labels) + np.arange(prod(shape)).reshape(shape)

@@ -46,18 +46,16 @@ def influence_sizes(result: xr.Dataset) -> xr.DataArray:
 
 
 def leading_quantities(result: xr.Dataset, count: int, most: int) -> xr.Dataset:
-    """The decisions and the named quantities, or else `count` from the smallest variables."""
-    _, variables, sizes = np.unique(
-        result["quantity_variable"].values, return_inverse=True, return_counts=True
-    )
-    named, others = result["quantity_named"].values, result["decision_probability"].isnull().values
-    order = np.lexsort((sizes[variables], ~named.astype(bool), others))
+    """The decisions and the named quantities, or else the first `count` that are no effects."""
+    roles, others = result["quantity_role"].values, result["decision_probability"].isnull().values
+    named = roles == "named"
+    order = np.lexsort((roles == "effect", ~named, others))
     return result.isel(quantity=np.sort(order[: min(named.sum(), most) or count]))
 
 
 def compared_units(result: xr.Dataset, ratios: list[str] | None = None) -> Comparison:
     """For a result of one quantity: a row for all the data, and then one without each unit."""
-    own = {}
+    own: dict[str, Any] = {}
     for name, shift in _SHIFTS.items():
         own[name] = result[f"posterior_{name}"] + result[shift]
         own[f"{name}_mcse"] = np.hypot(result[f"posterior_{name}_mcse"], result[f"{shift}_mcse"])

@@ -58,7 +58,7 @@ def test_isis_4_alone_hides_a_common_effect():
     assert list(benefit["unit"][benefit["holds"]]) == ["ISIS-4"]
     assert benefit["fewest"] == 1
     assert benefit["lower_shift"].isnull().all()
-    assert "It holds without one group (ISIS-4)" in " ".join(pms.summary(result).notes)
+    assert "It holds without one group (ISIS-4)" in " ".join(pms.summary(result).lead)
 
 
 def test_the_set_that_overturns_random_effects_does_so_exactly():
@@ -69,7 +69,7 @@ def test_the_set_that_overturns_random_effects_does_so_exactly():
     assert truth < 0.975
     assert abs(benefit["removed_probability"] - truth) < 3 * benefit["removed_probability_mcse"]
     assert len(removed) == benefit["fewest"] <= 5
-    assert "fewest found" in " ".join(pms.summary(result).notes)
+    assert "fewest found" in " ".join(pms.summary(result).lead)
 
 
 def normal_mean(y, sigma=1.0):
@@ -117,7 +117,7 @@ def test_the_fewest_observations_are_those_of_the_closed_form():
         assert least <= one["fewest"] <= least + 1
         assert posterior(~one["removed"].values).sf(-0.05) < 0.975
     assert np.isnan(result["fewest"].sel(quantity="sure"))
-    assert "No set of observations was found" in pms.summary(result).notes[2]
+    assert "No set of observations was found" in pms.summary(result).lead[2]
 
 
 def test_a_student_t_likelihood_matches_quadrature():
@@ -164,7 +164,7 @@ def test_units_past_the_limit_on_moves_are_withheld_and_named():
     exact, idata, _ = magnesium(False)
     result = influence(idata, exact.model, max_moved=0)
     assert list(result["unit"][~result["reliable"][:, 0]]) == ["y[ISIS-4]"]
-    assert "max_moved is 0" in pms.summary(result).notes[0]
+    assert "max_moved is 0" in pms.summary(result).lead[0]
 
 
 def test_the_only_observation_under_a_flat_prior_is_unreliable():
