@@ -36,6 +36,8 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 #: The terms of the density that "auto" evaluates for one prior as a matter of course, and the most
 #: that it spends on one prior, and on all, to follow a tail that the draws leave open.
 CHEAP_LINE, DEAR_LINE, ALL_LINES = 1.5e7, 5e8, 1.5e9
+#: More priors than this share what so many would get as a matter of course.
+CHEAP_PRIORS = 25
 # Cells to a posterior sd.
 _DRAW_CELLS, _LINE_CELLS, _DEAR_CELLS = 4, 14, 7
 # So many cells are refined, each into so many parts.
@@ -110,6 +112,10 @@ class _PriorSearch:
     prior: PriorDraws
     solve: Solve
 
+    @property
+    def _cheap(self) -> float:
+        return CHEAP_LINE * min(CHEAP_PRIORS / self.pairs.n_priors, 1)
+
     def run(self, budget_left: float) -> _Solutions:
         """By lines where they are cheap or needed, and otherwise by the draws alone."""
         prior, everything = self.prior, range(len(self.integrands.mean))
@@ -124,7 +130,7 @@ class _PriorSearch:
         wanted = np.flatnonzero(finite & self.pairs.quantities.recomputable).tolist()
         cost, solutions = line_cost(self.pairs, prior), {}
         partition = Partition.around(prior.scores, prior.marginal, _LINE_CELLS)
-        budget = np.inf if self.pairs.method == "conditional" else CHEAP_LINE
+        budget = np.inf if self.pairs.method == "conditional" else self._cheap
         if not cost.affordable(partition, budget):
             solutions = {at: self._solution(drawn[at], at) for at in everything}
             wanted = [at for at in wanted if solutions[at].leaves_tail_open]
@@ -207,7 +213,7 @@ class _PriorSearch:
         astray = strays(sums[..., 0], partition, prior.scores, rows)
         solutions = self._line_solutions(partition, sums, wanted, drawn)
         spent, coarse = moved * cost.of_draw(partition), _coarse_cells(solutions)
-        if coarse and aligned and (budget == np.inf or cost.affordable(partition, CHEAP_LINE)):
+        if coarse and aligned and (budget == np.inf or cost.affordable(partition, self._cheap)):
             finer = partition.refined(coarse, _PARTS)
             solutions |= self._line_solutions(finer, finer.line_sums(lines, rows, 1), wanted, drawn)
             spent += moved * cost.of_draw(finer)

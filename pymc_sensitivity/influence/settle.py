@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from numbers import Real
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from pymc_sensitivity.model.posterior import density_size
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import EditStatus
-from pymc_sensitivity.results.verdict import ROUGH_SHARE, TIE_ERROR, Reaches
+from pymc_sensitivity.results.verdict import ROUGH_SHARE, TIE_ERROR, Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
@@ -153,26 +153,15 @@ class Settler:
 
     def _queue(self) -> tuple[list[Cell], list[Cell]]:
         """The edits that can change a verdict or a decision, and those that can change a figure."""
-        found = Reaches.of(self.group)
-        usable = self.group["draws_reliable"].values[found.rows].astype(bool)
-        sensitive = found.beyond.any(axis=(0, 1))
-        size = np.where(found.untrusted, np.inf, np.nan_to_num(found.size))
-        quoted = np.where(found.beyond, size, 0).max(axis=(0, 1), initial=0)
-        open_ = (
-            found.open_ & ((found.error > TIE_ERROR) | found.rough) | found.untrusted
-        ) & ~sensitive
-        open_ = (open_ | found.at_stake) & usable
-        imprecise = found.beyond & (size == quoted) & (found.error > ROUGH_SHARE * size)
-        larger = (imprecise | found.rough & (size > quoted)) & sensitive & usable
+        needs = reduce(np.maximum, map(_needs, in_parts(self.group)))
+        needs[1, 0][needs[0, 0] >= 0] = -1  # No edit is in both queues.
         queues = []
-        for wanted in (open_, larger & ~open_.any(axis=(1, 3), keepdims=True)):
-            largest = np.where(wanted, size, -1).max(axis=(1, 3), initial=-1)
-            deciding = (wanted & found.at_stake).any(axis=(1, 3))
+        for largest, deciding in needs:
             ranks = {}
-            for at in zip(*np.nonzero(largest >= 0), strict=True):
-                cell = Cell(int(found.rows[at[1]]), int(found.edits[at[0]]))
+            for edit, prior in np.argwhere(largest >= 0).tolist():
+                cell = Cell(prior, edit)
                 if cell not in self._failed and self._runs[cell] < MOST_RUNS:
-                    first = cell in self._first
+                    first, at = cell in self._first, (edit, prior)
                     ranks[cell] = (self._runs[cell], not first, not deciding[at], -largest[at])
             queues.append(sorted(ranks, key=ranks.__getitem__))
         pressing, refining = queues
@@ -262,3 +251,23 @@ class Settler:
         self.status[cell] = EditStatus.MOVED
         self._runs[cell] += 1
         self._first.discard(cell)
+
+
+def _needs(group: xr.Dataset) -> Floats:
+    """(queue, 2, edit, prior): the largest shift that wants more draws, or else -1; and 1 where a
+    decision is at stake."""
+    found = Reaches.of(group)
+    usable = group["draws_reliable"].values[found.rows].astype(bool)
+    sensitive = found.beyond.any(axis=(0, 1))
+    size = np.where(found.untrusted, np.inf, np.nan_to_num(found.size))
+    quoted = np.where(found.beyond, size, 0).max(axis=(0, 1), initial=0)
+    open_ = (found.open_ & ((found.error > TIE_ERROR) | found.rough) | found.untrusted) & ~sensitive
+    open_ = (open_ | found.at_stake) & usable
+    imprecise = found.beyond & (size == quoted) & (found.error > ROUGH_SHARE * size)
+    larger = (imprecise | found.rough & (size > quoted)) & sensitive & usable
+    needs = np.full((2, 2, group.sizes["edit"], group.sizes["prior"]), -1.0)
+    cells = np.ix_(found.edits, found.rows)
+    for (largest, deciding), wanted in zip(needs, (open_, larger), strict=True):
+        largest[cells] = np.where(wanted, size, -1).max(axis=(1, 3), initial=-1)
+        deciding[cells] = (wanted & found.at_stake).any(axis=(1, 3))
+    return needs

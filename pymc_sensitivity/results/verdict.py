@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pymc_sensitivity.results.schema import STATISTICS, EditStatus
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.probabilities import probit_error
 from pymc_sensitivity.stats.thresholds import ROBUST_MARGIN, SENSITIVE_SHIFT, SIGNIFICANT_ERRORS
 
@@ -135,8 +136,19 @@ def _decisions(group: xr.Dataset, cells: Any) -> tuple[Bools, Bools, Bools]:
     return overturns, doubtful, doubtful & ~overturns & loose
 
 
+def in_parts(group: xr.Dataset) -> list[xr.Dataset]:
+    """A group by runs of its quantities, whose `Reaches` fit the workspace."""
+    each = np.count_nonzero(group["edit_status"].values.any(axis=1)) * group.sizes["edit"]
+    runs = chunks(group.sizes["quantity"], each * len(STATISTICS))
+    return [group.isel(quantity=run) for run in runs] if len(runs) > 1 else [group]
+
+
 def judge(group: xr.Dataset) -> Verdicts:
     """Give every pair in a `sensitivity` group its verdict."""
+    return Verdicts(*map(np.hstack, zip(*map(_judge, in_parts(group)), strict=True)))
+
+
+def _judge(group: xr.Dataset) -> Verdicts:
     sd = group["posterior_sd"].values
     reliable = group["reliable"].values.astype(bool)
     code = np.where(reliable & np.isfinite(sd) & (sd > 0), NOT_ASSESSED, UNRELIABLE)

@@ -18,8 +18,10 @@ LogPrior = Callable[[Floats], Floats]
 
 # The slope is read between two cells of the draws, which end at these probabilities.
 _CELLS = np.array([0.8, 0.95, 0.995])
+_REACH = np.append(_CELLS, 1)
 # In posterior sds past the last draw.
 _OFFSETS = np.append(0, np.geomspace(0.01, 40, 40))[:, None]
+_LOG_WIDTHS = np.log(np.gradient(_OFFSETS, axis=0))
 
 
 def unseen_share(z: Floats, support: tuple[Floats, Floats], old: LogPrior, new: LogPrior) -> float:
@@ -28,24 +30,27 @@ def unseen_share(z: Floats, support: tuple[Floats, Floats], old: LogPrior, new: 
     total = 0.0
     with np.errstate(all="ignore"):
         log_ratio = np.nan_to_num(new(z) - old(z), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        typical = logsumexp(log_ratio, axis=0) - np.log(n)
+        top = np.nan_to_num(log_ratio.max(axis=0), neginf=0)
+        typical = top + np.log(np.exp(log_ratio - top).mean(axis=0))
         places = line.forward(z)
-        places = np.where(np.isfinite(places), places, np.median(places, axis=0))
-        for side in (-1, 1):
+        if not (finite := np.isfinite(places)).all():
+            places = np.where(finite, places, np.median(places, axis=0))
+        beyond = _OFFSETS * places.std(axis=0)
+        ends = np.split(np.quantile(np.sort(places, axis=0), [*(1 - _REACH), *_REACH], axis=0), 2)
+        for side, own in zip((-1, 1), ends, strict=True):
 
             def on_line(prior: LogPrior, t: Floats, side: int = side) -> Floats:
                 density = prior(line.backward(side * t)) + line.log_slope(side * t)
                 return np.where(np.isfinite(density), density, -np.inf)
 
-            *edges, last = np.quantile(side * places, [*_CELLS, 1], axis=0)
+            *edges, last = side * own
             widths = np.diff(edges, axis=0)
             middles = edges[:-1] + widths / 2
             heights = np.log(np.diff(_CELLS)[:, None] / widths) - on_line(old, middles)
             slope = np.nan_to_num(np.diff(heights, axis=0) / np.diff(middles, axis=0))
-            beyond = _OFFSETS * places.std(axis=0)
-            likelihood = slope * beyond + np.log(np.gradient(_OFFSETS, axis=0))
+            likelihood = slope * beyond + _LOG_WIDTHS
             before, after = (
-                logsumexp(likelihood + on_line(prior, last + beyond), axis=0)
+                np.logaddexp.reduce(likelihood + on_line(prior, last + beyond), axis=0)
                 for prior in (old, new)
             )
             total += _excess(after - before - typical, n)
