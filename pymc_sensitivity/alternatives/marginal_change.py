@@ -148,7 +148,7 @@ class MarginalChange(Change):
         self.block, self._in_block, self.variables = block, self.positions, (self.name,)
         if block.perturbed != "marginal":
             self.replaced = "noise"
-            noise = noise_expression(self.nominal.model, block, block.elements)
+            noise = noise_expression(block, block.elements)
             self.expression = noise[self.positions]
         return {(self.name, None)}
 

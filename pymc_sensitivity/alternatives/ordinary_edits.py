@@ -61,7 +61,7 @@ class EditedRow:
 
     @cached_property
     def expression(self) -> TensorVariable:
-        every = noise_expression(self.fit.model, self.block, self.noise)
+        every = noise_expression(self.block, self.noise)
         return every[self.elements[0] : self.elements[-1] + 1]  # type: ignore[no-any-return]
 
     @cached_property

@@ -135,7 +135,7 @@ class PriorChange(Change):
         prior, block = self.prior, self.priors.blocks(self.prior.variable)[-1]
         assert isinstance(block, PriorBlock)
         try:
-            z = noise_expression(self.priors.model, block, noise)
+            z = noise_expression(block, noise)
         except SensitivityError:
             if support_axes(prior.old.dist) or isinstance(
                 prior.old.dist.owner.op, pm.Censored | HurdleRV

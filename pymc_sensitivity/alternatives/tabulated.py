@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy.interpolate import CubicHermiteSpline
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.model.graph import as_plain
 from pymc_sensitivity.model.priors.blocks import Noise, PriorBlock
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.line import Line
-from pymc_sensitivity.stats.marginals.base import Marginal, StandardNormal
-from pymc_sensitivity.stats.marginals.derived import EXP, Linked, Scaled
+from pymc_sensitivity.stats.marginals.base import Marginal
 
 # Knots are evenly spaced in asinh of the distance from the draws, out to 80,000 of their sds.
 _REACH, _STEPS = 12, 128
@@ -25,20 +22,12 @@ _LARGEST_RATIO = 1e9
 _MOST_INTEGERS = 100_000
 
 
-def noise_expression(model: pm.Model, block: PriorBlock, noise: Noise) -> TensorVariable:
+def noise_expression(block: PriorBlock, noise: Noise) -> TensorVariable:
     """All of a block's noise as a vector, from the model's own variables."""
-    if block.perturbed == "implied marginal":
-        return as_plain(model[block.variable]).ravel()[block.positions]  # type: ignore[no-any-return]
-    reader: Any = noise.draws.__self__  # type: ignore[attr-defined]
-    value, law = reader._subject.value, reader._law
-    if isinstance(law, Linked) and law.link is EXP:
-        value, law = pt.log(value), law.base
-    if isinstance(law, Scaled):
-        value, law = (value - law.location) / law.scale, law.base
     censored = noise.marginal.has_atoms and not noise.marginal.discrete
-    if censored or not (law is None or isinstance(law, StandardNormal)):
+    if censored or (expression := noise.expression()) is None:
         raise SensitivityError(f"the normal scores of {block.variable} have no closed form")
-    return value.ravel()  # type: ignore[no-any-return]
+    return expression
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class EditMeter:
         weights /= weights.mean(axis=1, keepdims=True)
         quantities = self.setting.quantities
         runs = quantities.runs(moved.n_rows)
-        found = [self._weighed(quantities.take(run).at(moved), weights, run) for run in runs]
+        found = [self._weighed(quantities.take(run).redrawn(moved), weights, run) for run in runs]
         return [
             concatenated(own, runs) if enough and covered[0] else None
             for enough, *own in zip(covered[1:], *found, strict=True)

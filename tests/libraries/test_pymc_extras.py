@@ -37,6 +37,8 @@ def test_a_marginalised_model_under_another_prior(dependants):
     assert abs(result["mean"] - exact) < 4 * result["mean_mcse"] < 0.01
     pms.compute_sensitivity(idata, model=model, var_names="share")
     assert np.isfinite(idata["sensitivity"]["norm"].sel(prior="share")).all()
+    slopes = pms.hyperparameter_sensitivity(idata, model=model, var_names="share")["derivative"]
+    assert slopes.sel(hyperparameter="share.alpha") > 0 > slopes.sel(hyperparameter="share.beta")
     if dependants == "free":
         with pytest.raises(pms.SensitivityError, match="marginalised"):
             pms.what_if(idata, {"level": pm.Normal.dist()}, model=model)

@@ -4,12 +4,19 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pymc as pm
 
 from tests.traces import load_tree
 
 CACHE = Path(os.environ.get("PMS_TRIAL_CACHE", Path(tempfile.gettempdir()) / "pms-trial"))
+
+
+class Refit(NamedTuple):
+    first: float
+    compiled: float
 
 
 def sample(study, case=None):
@@ -35,14 +42,21 @@ def nominal_trace(study):
 
 
 def refit_seconds(study):
-    """The CPU time to build and sample the model with its first prior's scale doubled."""
-    path = CACHE / f"{study.name}.seconds"
+    """The CPU time to build and sample the model under a new prior, and then to do so again.
+
+    The first is a user's refit: the nominal model has been compiled, and the changed one has not.
+    """
+    path = CACHE / f"{study.name}.refits"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         case = next(case for case in study.cases() if case.change == "x2")
-        # A few draws first, so that the time holds no compiling that a cache would save.
-        pm.sample(5, tune=5, chains=1, model=study.build(case), progressbar=False)
-        start = time.process_time()
-        sample(study, case)
-        path.write_text(f"{time.process_time() - start:.2f}\n")
-    return float(path.read_text())
+        # A scale that no compile cache has seen.
+        case = case._replace(prior=case.prior.scaled(1 + np.random.default_rng().random() / 1000))
+        pm.sample(5, tune=5, chains=1, model=study.build(), progressbar=False)
+        seconds = []
+        for _ in range(2):
+            start = time.process_time()
+            sample(study, case)
+            seconds.append(f"{time.process_time() - start:.2f}")
+        path.write_text(" ".join(seconds))
+    return Refit(*map(float, path.read_text().split()))

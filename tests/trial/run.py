@@ -53,7 +53,8 @@ def answers(studies, references):
         for case in study.cases():
             result, seconds = ask(study, case, idata)
             numbers = beside_truth(result, true_shifts(references, study, case))
-            rows.append(numbers.assign(widened=case.widened, seconds=seconds, refit_seconds=refit))
+            times = {"seconds": seconds, "refit_seconds": refit.first, "compiled": refit.compiled}
+            rows.append(numbers.assign(widened=case.widened, **times))
     return pd.concat(rows, ignore_index=True)
 
 
@@ -80,7 +81,7 @@ def by_case(numbers):
         {
             **dict.fromkeys(["matters", "wrong", "far_wrong"], "any"),
             **dict.fromkeys(["reliable", "value_right"], "all"),
-            **dict.fromkeys(["method", "seconds", "refit_seconds"], "first"),
+            **dict.fromkeys(["method", "seconds", "refit_seconds", "compiled"], "first"),
         }
     )
     return cases.assign(
@@ -100,6 +101,7 @@ def by_model(cases):
             "times as fast": refit / seconds.mean(),
             "where it matters": refit / mattering.groupby("model")["seconds"].mean(),
             "at worst": refit / seconds.max(),
+            "if compiled": models["compiled"].first() / seconds.mean(),
         }
     )
 
@@ -132,6 +134,7 @@ def scores(every_number):
     for label, speed in {
         "times as fast as a refit, median model": models["times as fast"].median(),
         "  on the changes that matter": models["where it matters"].median(),
+        "  with the refit already compiled": models["if compiled"].median(),
         "  slowest model": models["times as fast"].min(),
         "  slowest change": models["at worst"].min(),
     }.items():

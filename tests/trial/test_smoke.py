@@ -40,6 +40,8 @@ def test_every_case_has_a_reference_for_every_quantity(half):
 def test_a_case_has_one_outcome(shift, true_shift, reliable, outcome):
     number = {"shift": shift, "true_shift": true_shift, "reliable": reliable, "limit": 0.3}
     number |= dict.fromkeys(["model", "case", "method", "left_out"], "")
-    number |= dict.fromkeys(["mcse", "true_mcse", "value_error", "seconds", "refit_seconds"], 0.1)
+    number |= dict.fromkeys(
+        ["mcse", "true_mcse", "value_error", "seconds", "refit_seconds", "compiled"], 0.1
+    )
     case = by_case(judged(pd.DataFrame([number]))).iloc[0]
     assert [name for name in ("right", "wrong", "refused") if case[name]] == [outcome]

@@ -46,7 +46,8 @@ def pairs(studies, references):
         rows[study.name] = table.assign(
             verdict=table["diagnosis"].str.partition(":")[0],
             seconds=seconds,
-            cost=seconds / refit_seconds(study),
+            cost=seconds / refit_seconds(study).first,
+            compiled=seconds / refit_seconds(study).compiled,
         )
     return pd.concat(rows, names=["model"])
 
@@ -54,7 +55,7 @@ def pairs(studies, references):
 def scores(table):
     clear = table.loc[table["reach"] >= CLEARLY, "verdict"]
     given = table[table["verdict"] != "none"]
-    costs = table.groupby("model", sort=False)[["seconds", "cost"]].first()
+    costs = table.groupby("model", sort=False)[["seconds", "cost", "compiled"]].first()
     lines = {
         "clearly sensitive pairs called sensitive": share(clear == "sensitive"),
         "  called robust": share(clear == "robust"),
@@ -68,6 +69,7 @@ def scores(table):
         ),
         "cost beside pm.sample, median model": f"{costs['cost'].median():.0%}",
         "  dearest model": f"{costs['cost'].max():.0%}",
+        "  median, with the model already compiled": f"{costs['compiled'].median():.0%}",
     }
     text = "\n".join(f"{label:<46}{value}" for label, value in lines.items())
     return f"{costs.to_string(float_format='%.2f')}\n\n{text}"

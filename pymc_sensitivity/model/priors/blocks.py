@@ -27,6 +27,8 @@ class Noise:
     #: Posterior draws of the chosen elements, shaped (draw, element), in the marginal's units.
     #: Reads no more of the trace than those elements need.
     draws: Callable[[Fit, slice | Ints], Floats]
+    #: All the elements as a vector, from the model's own variables; None with no closed form.
+    expression: Callable[[], TensorVariable | None] = lambda: None
 
 
 class Learned(NamedTuple):

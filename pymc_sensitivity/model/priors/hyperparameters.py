@@ -80,6 +80,8 @@ def named_parameters(dist: Variable) -> dict[str, Variable]:
         # The base's own bounds, if it has any, are not the ones that bind.
         base = {f"dist.{k}" if k in ("lower", "upper") else k: v for k, v in base.items()}
         return base | {"lower": lower, "upper": upper}
+    if not hasattr(node.op, "dist_params"):  # As after pymc-extras' `marginalize`.
+        return {}
     params = list(node.op.dist_params(node))
     names = look_up(_NAMES, node.op) or _logp_arguments().get(type(node.op), ())
     if isinstance(node.op, pm.Mixture):

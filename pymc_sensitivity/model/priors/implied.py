@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.graph import sources
+from pymc_sensitivity.model.graph import as_plain, sources
 from pymc_sensitivity.model.priors.blocks import Noise, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.declared import lineage
@@ -91,7 +91,12 @@ def implied_block(
         name,
         f"implied by {', '.join(str(variable.name) for variable in simulation.variables)}",
         "implied marginal",
-        Noise(len(positions), marginal, partial(_values, name, positions)),
+        Noise(
+            len(positions),
+            marginal,
+            partial(_values, name, positions),
+            lambda: as_plain(model[name]).ravel()[positions],
+        ),
         positions=positions,
         replicates=replicates,
         simulated_reach=float(-ndtri(TAIL)),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -82,7 +83,11 @@ def block_of(subject: Subject, law: Law, *, independent: bool) -> PriorBlock:
     perturbed: Perturbed
     affine = None
     if marginal is not None and (marginal.discrete or not marginal.has_atoms):
-        perturbed, elements = "marginal", Noise(subject.size, marginal, _Reader(subject).values)
+        reader = _Reader(subject)
+        perturbed, elements = (
+            "marginal",
+            Noise(subject.size, marginal, reader.values, reader.expression),
+        )
         affine = None if marginal.discrete else (pt.constant(0.0), pt.constant(1.0))
     elif (noise := _standardised(subject, law, constants)) is not None:
         perturbed, elements, affine = "noise", noise, (law.location, law.scale)
@@ -110,7 +115,8 @@ def _note(law: Law) -> str:
 
 def scores(subject: Subject, law: Law) -> Noise:
     """Normal scores, given the parents."""
-    return Noise(subject.size, StandardNormal(), _Reader(subject, law).scores)
+    reader = _Reader(subject, law)
+    return Noise(subject.size, StandardNormal(), reader.scores, reader.expression)
 
 
 def _standardised(
@@ -121,7 +127,8 @@ def _standardised(
         return None
     unit = replace(law, base=StandardNormal())  # Its score is (value - location) / scale.
     base = bind(law.base, subject.shape, constants)
-    return Noise(subject.size, base, _Reader(subject, unit).scores)
+    reader = _Reader(subject, unit)
+    return Noise(subject.size, base, reader.scores, reader.expression)
 
 
 def _pool(
@@ -189,6 +196,15 @@ class _Reader:
             return marginal.score(z)
         uniforms = fixed_uniforms(subject.name, len(z), np.arange(subject.size)[elements])
         return score_within_step(marginal, z, uniforms)
+
+    def expression(self) -> TensorVariable | None:
+        value: Any = self._subject.value
+        law = self._law
+        if isinstance(law, Linked) and law.link is EXP:
+            value, law = pt.log(value), law.base
+        if isinstance(law, Scaled):
+            value, law = (value - law.location) / law.scale, law.base
+        return value.ravel() if law is None or isinstance(law, StandardNormal) else None
 
     def _marginal(self, fit: Fit, elements: slice | Ints) -> Marginal:
         law, shape = self._law, self._subject.shape
