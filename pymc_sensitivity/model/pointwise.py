@@ -23,7 +23,7 @@ from pytensor.tensor.shape import Shape
 
 from pymc_sensitivity.model.batching.function import BatchedFunction
 from pymc_sensitivity.model.compat import draw_shape
-from pymc_sensitivity.model.graph import rebuild
+from pymc_sensitivity.model.graph import is_random, rebuild
 from pymc_sensitivity.stats.arrays import Floats
 
 _ALL = slice(None)
@@ -172,7 +172,9 @@ def _cut_at_parameters(
         and (variable.owner is None or len(variable.owner.inputs) == 1)
     ]
     varying = _dependents([rv], known, known)
-    parameters = [part for part in _frontier([rv], states, known) if part in varying]
+    # A DiracDelta, such as the known start of a time series, is drawn without any state.
+    drawn = [v for v in ancestors([rv], blockers=known) if is_random(v) and v not in known]
+    parameters = [part for part in _frontier([rv], states + drawn, known) if part in varying]
     inputs = [parameter.type() for parameter in parameters]
     fresh = {state: pytensor.shared(np.random.default_rng()) for state in states}
     [copy] = rebuild([rv], dict(zip(parameters, inputs, strict=True)) | fresh, _inferred_shape)

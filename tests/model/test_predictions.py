@@ -87,6 +87,14 @@ def test_predictions_that_the_model_did_not_make_are_not_simulated_again(fitted)
         pms.what_if(trace(**groups), FAR, var_names="y", model=model)
 
 
+def test_a_series_is_continued_from_a_known_start(fitted):
+    model, groups = fitted
+    start = pm.DiracDelta.dist(2 * model["b"])
+    series = {"next": pm.AR.dist([0.5], 1, init_dist=start, steps=1)[-1]}
+    result = pms.what_if(trace(**groups), FAR, quantities=series, model=model)
+    assert_normal(result, MOVED, np.hypot(0.5, 1))
+
+
 def test_a_new_effect_is_simulated_whether_it_is_named_or_not(fitted):
     model, groups = fitted
     with model:
