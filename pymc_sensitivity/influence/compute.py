@@ -14,6 +14,7 @@ from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import assemble
 from pymc_sensitivity.influence.conditional import CONDITIONAL_COST, Conditioner
+from pymc_sensitivity.influence.conflict import conflict_variables
 from pymc_sensitivity.influence.density import Density
 from pymc_sensitivity.influence.estimators.functionals import Statistic, read_statistics
 from pymc_sensitivity.influence.far_norms import mend_far_norms
@@ -218,7 +219,8 @@ def estimate(
             return rows
 
         rows = rows_by_panel(setting, n_rows, rows_of)
-    return assemble(setting, plans, rows, **attrs)
+    conflict = conflict_variables(setting, plans, rows, may_evaluate)
+    return assemble(setting, plans, rows, **attrs).assign(conflict.variables)
 
 
 def evaluates_density(fit: Fit, method: Method) -> bool:

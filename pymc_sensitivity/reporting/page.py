@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
 from pymc_sensitivity.plots.ranking import check_count
-from pymc_sensitivity.reporting import analysis_sections, sections
+from pymc_sensitivity.reporting import analysis_sections, conflict_section, sections
 from pymc_sensitivity.reporting.markup import document
 from pymc_sensitivity.results.analyses import read_analysis
 from pymc_sensitivity.results.files import PathLike, check_writable, replacing
@@ -100,6 +100,7 @@ def _parts(group: xr.Dataset, further: Sequence[Any], top: int | None) -> Iterat
     read = map(read_analysis, further)
     findings = [text for _, analysis, data in read for text in analysis.findings(data)]
     yield from sections.verdicts(group, findings, top)
+    yield from conflict_section.section(group, top)
     yield from sections.pairs(group, top)
     for result in further:
         yield from analysis_sections.section(result, top)

@@ -91,6 +91,22 @@ PROBABILITY_VARIABLES = {
     for name in ("probability", "probit_shift")
     for part in ("", "_mcse")
 }
+#: Over `prior`, but not in format 1. `conflict_reason` says why a figure is NaN, or gives a caveat.
+CONFLICT_VARIABLES = (
+    "conflict",
+    "conflict_reason",
+    *(
+        name + part
+        for name in ("conflict_pvalue", "data_share", "data_estimate")
+        for part in ("", "_mcse")
+    ),
+    *("data_lower", "data_upper", "prior_median", "prior_lower", "prior_upper"),
+)
+#: Stored only if some prior is a mixture, and NaN for the others.
+COMPONENT_VARIABLES = {
+    f"component_{name}": ("prior", "component")
+    for name in ("prior_weight", "weight", "weight_mcse", "conflict_pvalue", "conflict_pvalue_mcse")
+}
 
 #: Text coordinates beside the labels.
 COORDINATES = {

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.results.analyses import ANALYSES, read_analysis
+from pymc_sensitivity.results.conflict import causes, conflict_sentences
 from pymc_sensitivity.results.diagnosis import Diagnoses, Diagnosis
 from pymc_sensitivity.results.findings import conclusions, prior_findings
 from pymc_sensitivity.results.folding import about_folded, unfolded
@@ -70,7 +71,8 @@ def summary(
         Indexed by `(prior, quantity)`. `norm` and `shift` are in the quantity's units, each with
         its Monte Carlo error. `shift` is the largest move, beside its limit, of a `statistic` under
         an ordinary `edit` of the prior, and `shift_sds` is that move in posterior sds, or for a
-        probability on the probit scale. `diagnosis`
+        probability on the probit scale. `cause` is "conflict" if the prior conflicts with the data,
+        "weak data" if the result is sensitive to a prior that does not, and else empty. `diagnosis`
         starts with "sensitive", "unreliable", "robust" or "not assessed", and rows come in that
         order, with single random effects last. It prints its findings first: whether each
         decision holds, and which priors matter.
@@ -205,6 +207,7 @@ def _table(
     words = {
         "edit": np.where(edited, group["edit"].values[verdicts.edit[pair]], ""),
         "statistic": np.where(edited, statistic, ""),
+        "cause": causes(group, priors, verdicts.code[pair]),
     }
     diagnoses = list(map(Diagnoses(group, verdicts).of, priors.tolist(), quantities.tolist()))
     diagnoses += [Diagnosis(VERDICTS[NOT_ASSESSED], reason) for reason in skipped.values()]
@@ -235,7 +238,7 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int, total: int) -> 
     if singles:
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
     counted.append(_showing(n_shown, total, "pairs"))
-    notes = [" ".join(filter(None, counted))]
+    notes = [" ".join(filter(None, counted)), *conflict_sentences(group)]
     on_probit = ", or for a probability on the probit scale" if "edit_probit_shift" in group else ""
     notes.append(
         "shift_sds: how far an ordinary edit of the prior moves that statistic, in posterior "

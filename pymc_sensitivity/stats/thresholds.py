@@ -118,3 +118,6 @@ LARGEST_END_SHARE, LARGEST_END_VALUE = 0.02, 1e-3
 LARGEST_LIMIT_ERROR = 5e-3
 #: The share of a large-sample norm's square that may come from the outermost effects.
 LARGEST_LIMIT_TAIL_SHARE = 0.01
+
+#: A prior conflicts with the data when its two-sided p-value is below this. Convention.
+CONFLICT_LEVEL = 0.05

@@ -1,0 +1,53 @@
+"""Each component of a mixture prior: its posterior weight, and its own conflict with the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_sensitivity.influence.setting import Setting
+from pymc_sensitivity.model.priors.blocks import PriorBlock
+from pymc_sensitivity.results.schema import COMPONENT_VARIABLES
+from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
+from pymc_sensitivity.stats.conflict import Likelihoods, pvalue
+from pymc_sensitivity.stats.marginals.derived import Mixture
+from pymc_sensitivity.stats.monte_carlo import batch_means_error
+
+#: A row, its block and element, and its likelihood with the rivals that show its error, if known.
+MixtureRow = tuple[int, PriorBlock, int, Sequence[Likelihoods]]
+
+
+def component_variables(setting: Setting, n_rows: int, rows: list[MixtureRow]) -> dict[str, Any]:
+    """Over (prior, component), and NaN for other priors. Empty if no prior is a mixture."""
+    found = {row: _components(setting, *rest) for row, *rest in rows}  # type: ignore[arg-type]
+    if not found:
+        return {}
+    most = max(own.shape[1] for own in found.values())
+    table = np.full((len(COMPONENT_VARIABLES), n_rows, most), np.nan)
+    for row, own in found.items():
+        table[:, row, : own.shape[1]] = own
+    return dict(zip(COMPONENT_VARIABLES, zip(COMPONENT_VARIABLES.values(), table), strict=True))
+
+
+def _components(
+    setting: Setting, block: PriorBlock, element: int, likelihoods: Sequence[Likelihoods]
+) -> Floats:
+    """(variable, component), in the order of `COMPONENT_VARIABLES`."""
+    chosen, batches = np.array([element]), setting.batches
+    mixture = block.elements.marginal.take(chosen)
+    assert isinstance(mixture, Mixture)
+    z, figures = block.elements.draws(setting.fit, chosen), []
+    whole = mixture.logpdf(z)
+    nodes = mixture.value(likelihoods[0].scores.T) if likelihoods else z[:0]
+    for weight, component in zip(mixture.weights, mixture.components, strict=True):
+        chances = (weight * np.exp(component.logpdf(z) - whole))[:, 0]
+        surprise = error = np.array([np.nan])
+        if likelihoods:
+            scores = np.nan_to_num(component.score(np.clip(nodes, *component.support)).T)
+            scores = np.clip(scores, -2 * FARTHEST_SCORE, 2 * FARTHEST_SCORE)
+            surprise, *others = (Likelihoods(scores, own.logs).surprise() for own in likelihoods)
+            error = np.abs(np.array(others) - surprise).max(axis=0)
+        p, mcse = pvalue(surprise, error), batch_means_error(batches.sums(chances) / batches.sizes)
+        figures.append([np.ravel(weight)[0], chances.mean(), mcse, p.value[0], p.mcse[0]])
+    return np.array(figures).T
