@@ -1,6 +1,7 @@
 """Each component of a mixture prior: its posterior weight, and its own conflict with the data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from pymc_sensitivity.results.schema import COMPONENT_VARIABLES
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.conflict import Likelihoods, pvalue
+from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.derived import Mixture
 from pymc_sensitivity.stats.monte_carlo import batch_means_error
 
+# Stands for the infinite score of a value outside a component's support.
+_FARTHEST = 2 * FARTHEST_SCORE
 #: A row, its block and element, and its likelihood with the rivals that show its error, if known.
 MixtureRow = tuple[int, PriorBlock, int, Sequence[Likelihoods]]
 
@@ -39,15 +43,18 @@ def _components(
     assert isinstance(mixture, Mixture)
     z, figures = block.elements.draws(setting.fit, chosen), []
     whole = mixture.logpdf(z)
-    nodes = mixture.value(likelihoods[0].scores.T) if likelihoods else z[:0]
+    nodes = [mixture.value(own.scores.T) for own in likelihoods]
     for weight, component in zip(mixture.weights, mixture.components, strict=True):
         chances = (weight * np.exp(component.logpdf(z) - whole))[:, 0]
         surprise = error = np.array([np.nan])
         if likelihoods:
-            scores = np.nan_to_num(component.score(np.clip(nodes, *component.support)).T)
-            scores = np.clip(scores, -2 * FARTHEST_SCORE, 2 * FARTHEST_SCORE)
-            surprise, *others = (Likelihoods(scores, own.logs).surprise() for own in likelihoods)
+            surprise, *others = map(partial(_surprise, component), nodes, likelihoods)
             error = np.abs(np.array(others) - surprise).max(axis=0)
         p, mcse = pvalue(surprise, error), batch_means_error(batches.sums(chances) / batches.sizes)
         figures.append([np.ravel(weight)[0], chances.mean(), mcse, p.value[0], p.mcse[0]])
     return np.array(figures).T
+
+
+def _surprise(component: Marginal, nodes: Floats, likelihood: Likelihoods) -> Floats:
+    scores = np.nan_to_num(component.score(np.clip(nodes, *component.support)).T)
+    return Likelihoods(np.clip(scores, -_FARTHEST, _FARTHEST), likelihood.logs).surprise()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import logsumexp, softmax
 
 from pymc_sensitivity.influence.rows import PriorRows
@@ -31,9 +32,11 @@ PRECISE = 0.1
 _UNKNOWN = float(np.sqrt(1 - 2 / np.pi))
 # Beyond the draws, in posterior sds, a likelihood is continued as a normal one.
 _BEYOND = np.linspace(0.25, 6, 16)
-_PARTS, _BATCHES, _DRAWS_A_NODE = 8, 8, 16
+_PARTS, _DRAWS_A_NODE, _SMOOTHING = 8, 128, 2.0
+# A likelihood must give the draws' mean and sd to within this many posterior sds, or it is tilted.
+_MISFIT = 0.15
 # A likelihood that is no higher anywhere than this, in logs, above one of its ends has no peak.
-_LEVEL = 0.01
+_LEVEL = 0.05
 # A parabola is fitted to a likelihood down to this far below its top, in logs.
 _FITTED = 6.0
 
@@ -141,8 +144,11 @@ def from_draws(rows: PriorRows) -> tuple[Findings, Callable[[], list[tuple[Likel
     found.may_conflict &= ~found.looks_flat
     undecided = is_open & suspect & finite & (least < CONFLICT_SURPRISE)
     found.surprise, found.surprise_error = np.where(undecided, np.nan, surprise), error
-    landmarks = np.where(is_open, found.landmarks, whole.landmarks())
+    landmarks = whole.landmarks()
     found.peak_error = np.hypot(found.peak_error, landmarks[0] - found.landmarks[0])
+    landmarks = np.where(is_open, found.landmarks, landmarks)
+    # An end of the interval that lies on an open side is not known.
+    landmarks[1:][seen.end_heights > _ENCLOSED] = np.nan
     found.landmarks, found.is_open = np.where(weak, np.nan, landmarks), is_open
 
     def likelihoods() -> list[tuple[Likelihoods, ...]]:
@@ -162,20 +168,19 @@ def follow(
     if far is None or not (kept := np.isfinite(far.scores)).any():
         return None
     scores, (found, _) = far.scores[None, kept], _begun(spread)
-    curves = [logs[None, kept] for logs in (_sampled(far) if far.can_sample else _tilted(far))]
+    candidates = _candidates(far)
+    curves = [logs[None, kept] for logs in candidates]
     best, *rivals = (Likelihoods(scores, logs).refined(_PARTS) for logs in curves)
     rivals.append(Likelihoods(scores[:, ::2], curves[0][:, ::2]).refined(_PARTS))
     found.surprise = best.surprise()
     found.surprise_error = np.abs([own.surprise() - found.surprise for own in rivals]).max(axis=0)
-    # Noise at the nodes would move a peak further than Laplace's error does.
-    smooth = Likelihoods(scores, far.log_ratio[None, kept])
-    found.landmarks = smooth.landmarks()
-    found.values = Likelihoods(far.z[None], far.log_ratio[None]).landmarks()
-    peaks = [own.landmarks()[0] for own in (best, *rivals)]
-    step = np.gradient(scores[0])[smooth.logs.argmax()]
+    found.landmarks = best.landmarks()
+    found.values = Likelihoods(far.z[None], candidates[0][None]).landmarks()
+    peaks = [own.landmarks()[0] for own in rivals]
+    step = np.gradient(scores[0])[curves[0].argmax()]
     found.peak_error = np.hypot(np.abs(peaks - found.landmarks[0]).max(axis=0), step / np.sqrt(12))
     found.side = np.where(found.landmarks[0] < 0, -1.0, 1.0)
-    level = smooth.end_heights[:, 0] > np.exp(-_LEVEL)
+    level = best.end_heights[:, 0] > np.exp(-_LEVEL)
     if level.any():
         found.values[0] = np.nan
         found.landmarks[0] = np.nan if level.all() else np.inf * (1 if level[1] else -1)
@@ -206,20 +211,30 @@ def _pass_bound(far: FarLikelihood, within: Likelihoods, found: Findings) -> Non
     found.passes_bound[:] = True
 
 
-def _sampled(far: FarLikelihood) -> list[Floats]:
-    """By importance sampling at each node, free of Laplace's error; then by each half's draws."""
-    places = np.repeat(far.places, _BATCHES * _DRAWS_A_NODE)
-    logs = far.ridge.sample(far.profile, places, np.random.default_rng(0))[1]
-    logs = np.where(np.isnan(logs), -np.inf, logs).reshape(len(far.places), -1)
-    parts = [logsumexp(own, axis=1) for own in (logs, *np.split(logs, 2, axis=1))]
-    return [*parts, far.log_ratio] if np.isfinite(parts).all() else _tilted(far)
-
-
-def _tilted(far: FarLikelihood) -> list[Floats]:
-    """By Laplace's method; then with the slope and curvature that would make it fit the draws."""
+def _candidates(far: FarLikelihood) -> list[Floats]:
+    """The best log-likelihood at the nodes, and then rivals that differ from it by its error."""
+    best, *rivals = _sampled(far) if far.can_sample else [far.log_ratio]
     near, sds = ~far.beyond, far.sds
-    weights = softmax((far.log_ratio + far.log_prior_mass)[near])
+    weights = softmax((best + far.log_prior_mass)[near])
     mean = weights @ sds[near]
     variance = weights @ (sds[near] - mean) ** 2
+    # The slope and curvature that would make the posterior fit the draws, as far as they reach.
     within = np.clip(sds, sds[near].min(), sds[near].max())
-    return [far.log_ratio, far.log_ratio + ((within - mean) ** 2 / variance - within**2) / 2]
+    tilt = ((within - mean) ** 2 / variance - within**2) / 2
+    if not np.isfinite(tilt).all():
+        return [best, *rivals]
+    if max(abs(mean), abs(np.log(variance)) / 2) > _MISFIT:
+        return [best + tilt, best, *(rival + tilt for rival in rivals)]
+    return [best, *(rivals or [best + tilt])]
+
+
+def _sampled(far: FarLikelihood) -> list[Floats]:
+    """Freed of Laplace's error by importance sampling at each node; then by each half's draws."""
+    places = np.repeat(far.places, _DRAWS_A_NODE)
+    logs = far.ridge.sample(far.profile, places, np.random.default_rng(0))[1]
+    logs = np.where(np.isnan(logs), -np.inf, logs).reshape(len(far.places), -1)
+    errors = [logsumexp(own, axis=1) - far.log_ratio for own in (logs, *np.split(logs, 2, axis=1))]
+    if not np.isfinite(errors).all():
+        return [far.log_ratio]
+    # Laplace's error changes slowly, and noise at single nodes would make false peaks.
+    return list(far.log_ratio + gaussian_filter1d(errors, _SMOOTHING, axis=1, mode="nearest"))

@@ -65,17 +65,16 @@ def places(group: xr.Dataset, row: int) -> tuple[str, str]:
 
 
 def _place(centre: float, lower: float, upper: float) -> str:
-    if math.isnan(lower) or math.isnan(upper):
+    if math.isnan(lower) and math.isnan(upper):
         return ""
     width = upper - lower if math.isfinite(upper - lower) else 0
     middle, low, high = (to_precision(value, width) for value in (centre, lower, upper))
-    if math.isnan(centre) or (math.isinf(lower) and math.isinf(upper)):
+    has_lower, has_upper = (math.isfinite(end) and end != centre for end in (lower, upper))
+    if math.isnan(centre) or not (has_lower or has_upper):
         return "anywhere"
-    if centre == upper or math.isinf(upper):
-        return f"above {low}"
-    if centre == lower or math.isinf(lower):
-        return f"below {high}"
-    return f"at {middle} ({low} to {high})"
+    if has_lower and has_upper:
+        return f"at {middle} ({low} to {high})"
+    return f"above {low}" if has_lower else f"below {high}"
 
 
 def _equals(p: float) -> str:
