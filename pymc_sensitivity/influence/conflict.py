@@ -21,12 +21,15 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.conflict import CONFLICT_SURPRISE, LANDMARKS, Likelihoods, pvalue
 from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts, caused_by, is_doubted, reasons
+from pymc_sensitivity.stats.line import Line
+from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.derived import Mixture
 from pymc_sensitivity.stats.thresholds import CONFLICT_LEVEL
 
 #: The most likelihoods that one call follows past the draws: where they may hide a conflict, and
 #: in a small model also for a sharper figure.
 MOST_FOLLOWED, MOST_SHARPENED = 12, 4
+_EDGE_SCORE = 7.0
 
 RANDOM_EFFECTS = "random effects have a learned prior, so the rows of its parameters are checked"
 ATOMS = "the prior has point masses"
@@ -36,7 +39,7 @@ UNFOLLOWED = "the likelihood may peak beyond the draws, and was not followed the
 ROUGH = "the likelihood was not followed beyond the draws, which the error allows for"
 CUT_OFF = "the data would go past the prior's bound, and how far is not known"
 PAST_BOUND = "the likelihood was extrapolated past the prior's bound"
-ONLY_WIDE = "the prior is no lower on the data's side than at its median, so it is only wide"
+ONLY_WIDE = "the prior's density is high where the data are, so it is only wide"
 
 
 @dataclass
@@ -156,22 +159,19 @@ def _columns(setting: Setting, own: _Checked) -> dict[str, Floats | Bools | Text
         Doubt.where(found.passes_bound, Cause.SUPPORT, PAST_BOUND),
         *caused_by(setting.fit.doubts, Cause.SAMPLER),
     )
-    data, prior, falls = np.full((3, count), np.nan), np.full((3, count), np.nan), known
+    data, prior, is_high = np.full((3, count), np.nan), np.full((3, count), np.nan), known
     error = np.full(count, np.nan)
     if known.any():
         marginal = own.plan.block.elements.marginal.take(own.plan.elements)
         prior = marginal.value(LANDMARKS[:, None] + np.zeros(count))
-        peak = np.nan_to_num(found.landmarks[0])
+        peak = np.nan_to_num(found.landmarks[0], posinf=0, neginf=0)
         around = marginal.value(peak + np.outer([-1, 1], np.nan_to_num(found.peak_error)))
         data = np.where(known, found.in_units(marginal), np.nan)
         error = np.where(np.isfinite(data[0]), (around[1] - around[0]) / 2, np.nan)
-        # A half-normal is highest at zero, and a uniform no lower at its ends: neither objects to
-        # data there, however little mass lies beyond them.
-        heights = marginal.logpdf(marginal.value(np.outer([0, 1], found.side * LANDMARKS[2])))
-        falls = heights[1] < heights[0] - 1e-6
+        is_high = _is_high(marginal, found.side, found.landmarks[0])
     conflict = np.zeros(count, bool)
     conflict[known] = _adjusted(p.value[known]) < CONFLICT_LEVEL
-    wide = Doubt.where(conflict & ~falls & ~at_bound, Cause.SUPPORT, ONLY_WIDE)
+    wide = Doubt.where(conflict & is_high & ~at_bound, Cause.SUPPORT, ONLY_WIDE)
     return {
         "conflict": conflict & ~wide.holds,
         "conflict_pvalue": p.value,
@@ -185,6 +185,19 @@ def _columns(setting: Setting, own: _Checked) -> dict[str, Floats | Bools | Text
         "data_upper": data[2],
         **dict(zip(("prior_median", "prior_lower", "prior_upper"), prior, strict=True)),
     }
+
+
+def _is_high(marginal: Marginal, side: Floats, peak: Floats) -> Bools:
+    """Whether a prior has no objection to the data, however little of its mass lies beyond them.
+
+    A half-normal is highest at zero, and a uniform no lower at its edges than at its median. A
+    Gamma(0.001, 0.001) is highest near one, on the log scale on which it is meant to be vague.
+    """
+    edge = side * _EDGE_SCORE
+    z = marginal.value(np.array([0 * edge, edge, np.where(np.abs(peak) < _EDGE_SCORE, peak, edge)]))
+    line, heights = Line(*marginal.support, asinh=False), marginal.logpdf(z)
+    on_line = heights + line.log_slope(line.forward(z))
+    return np.asarray((heights[1] > heights[0] - 1e-6) | (on_line[2] > on_line[0]))
 
 
 def _adjusted(pvalues: Floats) -> Floats:

@@ -33,8 +33,9 @@ _UNKNOWN = float(np.sqrt(1 - 2 / np.pi))
 # Beyond the draws, in posterior sds, a likelihood is continued as a normal one.
 _BEYOND = np.linspace(0.25, 6, 16)
 _PARTS, _DRAWS_A_NODE, _SMOOTHING = 8, 128, 2.0
-# A likelihood must give the draws' mean and sd to within this many posterior sds, or it is tilted.
-_MISFIT = 0.15
+#: A followed likelihood must give the draws' mean and sd to within so many posterior sds: six errors
+#: at 400 effective draws. Past two errors it is tilted to fit them.
+MOST_MISFIT, _LEAST_MISFIT = 0.3, 0.1
 # A likelihood that is no higher anywhere than this, in logs, above one of its ends has no peak.
 _LEVEL = 0.05
 # A parabola is fitted to a likelihood down to this far below its top, in logs.
@@ -83,7 +84,12 @@ class Findings:
         """The landmarks as values of the variable. An open end is the edge of its support."""
         scores, (lower, upper) = self.landmarks, marginal.support
         values = marginal.value(np.nan_to_num(scores, posinf=0, neginf=0))
-        ends = [np.isfinite(self.values) | self.passes_bound, np.isfinite(scores), scores < 0, scores > 0]
+        ends = [
+            np.isfinite(self.values) | self.passes_bound,
+            np.isfinite(scores),
+            scores < 0,
+            scores > 0,
+        ]
         return np.select(ends, [self.values, values, lower, upper], np.nan)
 
 
@@ -167,8 +173,9 @@ def follow(
     far = far_likelihood(fit, block, element)
     if far is None or not (kept := np.isfinite(far.scores)).any():
         return None
+    if not (candidates := _candidates(far)):
+        return None
     scores, (found, _) = far.scores[None, kept], _begun(spread)
-    candidates = _candidates(far)
     curves = [logs[None, kept] for logs in candidates]
     best, *rivals = (Likelihoods(scores, logs).refined(_PARTS) for logs in curves)
     rivals.append(Likelihoods(scores[:, ::2], curves[0][:, ::2]).refined(_PARTS))
@@ -212,7 +219,10 @@ def _pass_bound(far: FarLikelihood, within: Likelihoods, found: Findings) -> Non
 
 
 def _candidates(far: FarLikelihood) -> list[Floats]:
-    """The best log-likelihood at the nodes, and then rivals that differ from it by its error."""
+    """The best log-likelihood at the nodes, and then rivals that differ from it by its error.
+
+    None if the draws belie it, as they do when the ridge runs down a funnel.
+    """
     best, *rivals = _sampled(far) if far.can_sample else [far.log_ratio]
     near, sds = ~far.beyond, far.sds
     weights = softmax((best + far.log_prior_mass)[near])
@@ -221,9 +231,10 @@ def _candidates(far: FarLikelihood) -> list[Floats]:
     # The slope and curvature that would make the posterior fit the draws, as far as they reach.
     within = np.clip(sds, sds[near].min(), sds[near].max())
     tilt = ((within - mean) ** 2 / variance - within**2) / 2
-    if not np.isfinite(tilt).all():
-        return [best, *rivals]
-    if max(abs(mean), abs(np.log(variance)) / 2) > _MISFIT:
+    misfit = np.abs([mean, np.log(variance) / 2]).max()
+    if not misfit < MOST_MISFIT:
+        return []
+    if misfit > _LEAST_MISFIT:
         return [best + tilt, best, *(rival + tilt for rival in rivals)]
     return [best, *(rivals or [best + tilt])]
 

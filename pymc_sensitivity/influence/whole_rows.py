@@ -108,6 +108,7 @@ def _describe(group: xr.Dataset, setting: Setting, prior: int, row: WholeRow) ->
         "constraint": "none",
         "estimator": "none",
         "note": row.note,
+        "conflict_reason": "it has no one-dimensional prior to set against the data",
     }
     for name, entry in entries.items():
         group[name].values[prior] = entry

@@ -26,7 +26,9 @@ def section(group: xr.Dataset, top: int | None) -> Iterator[str]:
         {
             "Prior": own["prior"].values,
             "p-value": list(map(written_pvalue, own["conflict_pvalue"].values)),
-            "Data's share": list(map(number, own["data_share"].values, own["data_share_mcse"].values)),
+            "Data's share": list(
+                map(number, own["data_share"].values, own["data_share_mcse"].values)
+            ),
             "The data alone put it": list(data),
             "The prior puts it": list(prior),
             "Note": own["conflict_reason"].values,
@@ -36,7 +38,7 @@ def section(group: xr.Dataset, top: int | None) -> Iterator[str]:
     yield paragraph(
         "The p-value is the two-sided prior predictive tail of what the data say about that "
         f"variable. A conflict is declared below {CONFLICT_LEVEL}, allowing for the number of a "
-        "vector's elements, unless the prior is no lower on the data's side than at its median. "
+        "vector's elements, unless the prior's density is high where the data are. "
         "The share is the part of the posterior's precision that the data supply. Ranges are 95% "
         "intervals.",
         "note",

@@ -100,6 +100,8 @@ def _mixture(group: xr.Dataset, row: int) -> str:
     for before, after, p in zip(*(group[name].values[row] for name in names), strict=True):
         if not math.isnan(before):
             verdict = f"in conflict, {_equals(p)}" if p < CONFLICT_LEVEL else _equals(p)
-            parts.append(f"{before:.2f} to {after:.2f}" + ("" if math.isnan(p) else f" ({verdict})"))
+            parts.append(
+                f"{before:.2f} to {after:.2f}" + ("" if math.isnan(p) else f" ({verdict})")
+            )
     label = group["prior"].values[row]
     return f"The data take the weights of the mixture on {label} from {', and from '.join(parts)}."

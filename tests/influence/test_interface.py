@@ -32,7 +32,8 @@ def test_the_group_is_added_once_and_has_the_stated_layout(arms):
         assert pms.compute_sensitivity(idata, var_names="tau") is idata
         pms.compute_sensitivity(idata)
     group = idata["sensitivity"]
-    assert {name: v.dims for name, v in group.data_vars.items()} == schema.VARIABLES
+    layout = schema.VARIABLES | dict.fromkeys(schema.CONFLICT_VARIABLES, ("prior",))
+    assert {name: v.dims for name, v in group.data_vars.items()} == layout
     assert {name: group[name].dims[0] for name in schema.COORDINATES} == schema.COORDINATES
     assert set(group.attrs) == set(schema.ATTRIBUTES)
     assert group.prior.values.tolist() == ["mu", "mu[active]", "mu[control]", "tau"]
