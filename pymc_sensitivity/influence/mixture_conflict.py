@@ -31,7 +31,7 @@ def component_variables(setting: Setting, n_rows: int, rows: list[MixtureRow]) -
     table = np.full((len(COMPONENT_VARIABLES), n_rows, most), np.nan)
     for row, own in found.items():
         table[:, row, : own.shape[1]] = own
-    return dict(zip(COMPONENT_VARIABLES, zip(COMPONENT_VARIABLES.values(), table), strict=True))
+    return {name: (dims, table[at]) for at, (name, dims) in enumerate(COMPONENT_VARIABLES.items())}
 
 
 def _components(

@@ -33,8 +33,8 @@ _UNKNOWN = float(np.sqrt(1 - 2 / np.pi))
 # Beyond the draws, in posterior sds, a likelihood is continued as a normal one.
 _BEYOND = np.linspace(0.25, 6, 16)
 _PARTS, _DRAWS_A_NODE, _SMOOTHING = 8, 128, 2.0
-#: A followed likelihood must give the draws' mean and sd to within so many posterior sds: six errors
-#: at 400 effective draws. Past two errors it is tilted to fit them.
+#: A followed likelihood must give the draws' mean and sd to within so many posterior sds: six
+#: errors at 400 effective draws. Past two errors it is tilted to fit them.
 MOST_MISFIT, _LEAST_MISFIT = 0.3, 0.1
 # A likelihood that is no higher anywhere than this, in logs, above one of its ends has no peak.
 _LEVEL = 0.05
@@ -102,7 +102,7 @@ def _moments(spread: BatchMoments) -> tuple[Floats, Floats]:
 
 
 def _begun(spread: BatchMoments) -> tuple[Findings, Floats]:
-    """As if the scores' posterior were normal; and replicates of the share, kept above its error."""
+    """As if the scores' posterior were normal; and the share's replicates, kept off zero."""
     found, (means, variances) = Findings.blank(len(spread.centre)), _moments(spread)
     found.share, found.share_error = np.maximum(1 - variances[0], 0), jackknife_error(variances[1:])
     shares = np.maximum(1 - variances, np.minimum(found.share_error, 0.5))
