@@ -183,7 +183,7 @@ def follow(
     found.surprise_error = np.abs([own.surprise() - found.surprise for own in rivals]).max(axis=0)
     found.landmarks = best.landmarks()
     found.values = Likelihoods(far.z[None], candidates[0][None]).landmarks()
-    peaks = [own.landmarks()[0] for own in rivals]
+    peaks = [own.landmarks()[0] for own in rivals[:-1]]
     step = np.gradient(scores[0])[curves[0].argmax()]
     found.peak_error = np.hypot(np.abs(peaks - found.landmarks[0]).max(axis=0), step / np.sqrt(12))
     found.side = np.where(found.landmarks[0] < 0, -1.0, 1.0)

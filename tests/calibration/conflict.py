@@ -29,6 +29,8 @@ class Case:
     draws: dict
     log_prior: np.ndarray
     log_likelihood: np.ndarray
+    #: The exact prior predictive chance of smaller data, with half that of these.
+    below: float
 
 
 # Each family takes three uniform numbers: for the truth, the data, and the design.
@@ -41,7 +43,8 @@ def normal_mean(u, out, rng):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 1), se, observed=y)
     x = rng.normal(share * y, np.sqrt(1 - share), SIZE)
-    return Case(model, {"x": x}, stats.norm.logpdf(x), stats.norm.logpdf(y, x, se))
+    below = special.ndtr(y * np.sqrt(share))
+    return Case(model, {"x": x}, stats.norm.logpdf(x), stats.norm.logpdf(y, x, se), below)
 
 
 def proportion(u, out, rng):
@@ -52,7 +55,8 @@ def proportion(u, out, rng):
     with pm.Model() as model:
         pm.Binomial("y", n, pm.Beta("x", 11, 32), observed=y)
     x = rng.beta(11 + y, 32 + n - y, SIZE)
-    return Case(model, {"x": x}, prior.logpdf(x), stats.binom.logpmf(y, n, x))
+    below = stats.betabinom.cdf([y - 1, y], n, 11, 32).mean()
+    return Case(model, {"x": x}, prior.logpdf(x), stats.binom.logpmf(y, n, x), below)
 
 
 def rate(u, out, rng):
@@ -63,7 +67,8 @@ def rate(u, out, rng):
     with pm.Model() as model:
         pm.Poisson("y", exposure * pm.Gamma("x", 4, 2), observed=y)
     x = rng.gamma(4 + y, 1 / (2 + exposure), SIZE)
-    return Case(model, {"x": x}, prior.logpdf(x), stats.poisson.logpmf(y, exposure * x))
+    below = stats.nbinom.cdf([y - 1, y], 4, 2 / (2 + exposure)).mean()
+    return Case(model, {"x": x}, prior.logpdf(x), stats.poisson.logpmf(y, exposure * x), below)
 
 
 def learned_noise(u, out, rng, n=4, sds_out=SDS_OUT):
@@ -83,7 +88,11 @@ def learned_noise(u, out, rng, n=4, sds_out=SDS_OUT):
     x = _from_grid(grid, -(grid**2) / 2 - shape * np.log(scale(grid)), rng)
     drawn = scale(x) / rng.gamma(shape, size=SIZE)
     fit = stats.norm.logpdf(y[:, None], x, np.sqrt(drawn)).sum(axis=0)
-    return Case(model, {"x": x, "variance": drawn}, stats.norm.logpdf(x), fit)
+    # Given their spread, the data's mean is x plus Student's t.
+    df, some = 2 * shape - 1, grid[::50]
+    errors = (y.mean() - some) / np.sqrt((y.var() + 2 / n) / df)
+    below = special.softmax(-(some**2) / 2) @ stats.t.cdf(errors, df)
+    return Case(model, {"x": x, "variance": drawn}, stats.norm.logpdf(x), fit, below)
 
 
 def wholly_absorbed(u, out, rng):
@@ -110,7 +119,8 @@ def heterogeneity(u, out, rng):
 
     grid = np.arange(0.5, 8000) / 1000
     x = _from_grid(grid, fit(grid) - grid**2 / 2, rng)
-    return Case(model, {"x": x}, stats.halfnorm.logpdf(x), fit(x))
+    below = stats.chi2.cdf(y @ y / squares, n).mean()
+    return Case(model, {"x": x}, stats.halfnorm.logpdf(x), fit(x), below)
 
 
 FAMILIES = (normal_mean, proportion, rate, heterogeneity, learned_noise, wholly_absorbed)
@@ -138,6 +148,7 @@ def declared(case, with_arviz=True):
     options = {"var_names": "x", "prior_var_names": "x", "budget": 0, "progressbar": False}
     group = pms.compute_sensitivity(idata, model=case.model, extend_inferencedata=False, **options)
     found = {"p": group["conflict_pvalue"].item(), "ours": group["conflict"].item()}
+    found["exact"] = 2 * min(case.below, 1 - case.below) < 0.05
     if with_arviz:
         with warnings.catch_warnings(action="ignore"):
             table = arviz_stats.psense_summary(idata, var_names=["x"])
@@ -159,10 +170,10 @@ def run(count, families=FAMILIES, seed=0, with_arviz=True):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=128, help="cases of each sort; a power of 2")
+    parser.add_argument("--count", type=int, default=64, help="cases of each sort; a power of 2")
     cases = run(parser.parse_args().count)
     cases = cases.assign(below_level=cases["p"] < 0.05, no_pvalue=cases["p"].isna())
-    columns = ["ours", "ArviZ", "below_level", "no_pvalue"]
+    columns = ["ours", "ArviZ", "exact", "below_level", "no_pvalue"]
     print(cases.groupby(["out", "family"], sort=False)[columns].sum())
     print(cases.groupby("out")[columns].mean())
-    print("Errors:", {tool: int((cases[tool] != cases["out"]).sum()) for tool in columns[:2]})
+    print("Errors:", {tool: int((cases[tool] != cases["out"]).sum()) for tool in columns[:3]})

@@ -167,7 +167,7 @@ def test_a_conflict_is_stated_where_every_result_is_robust(tmp_path):
     group = normal(0.005, 4)
     table = pms.summary(group)
     assert table["diagnosis"].item().startswith("robust") and table["cause"].item() == "conflict"
-    sentence = "the data alone would put it at 4 (3.99"
+    sentence = "conflicts with the data (p = 6e-05): the data alone would put it at 4"
     assert sentence in " ".join(repr(table).split())
     assert sentence in pms.report(group, tmp_path / "report.html").read_text()
     assert pms.summary(group.drop_vars(CONFLICT_VARIABLES))["cause"].item() == ""
