@@ -67,7 +67,7 @@ class _Checked:
             if isinstance(block.elements.marginal, Mixture):
                 likelihoods |= dict(enumerate(seen(), run.start))
         obstacles = (
-            *caused_by((*setting.fit.doubts, *setting.doubts), Cause.MISMATCH, Cause.MIXING),
+            *caused_by(setting.fit.doubts, Cause.MISMATCH, Cause.MIXING),
             Doubt(Cause.MIXING, rows.mixing),
             Doubt(Cause.UNREACHED, rows.unreached if block.replicates else ""),
         )

@@ -110,6 +110,7 @@ def summary(
     table.lead = (
         *conclusions(group),
         " ".join(filter(None, [prior_findings(group, verdicts.code), about])),
+        *conflict_sentences(group),
     )
     table.notes = _notes(group, verdicts.code[~single], pairs.shape[1], whole["norm"].size)
     return table
@@ -238,7 +239,7 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int, total: int) -> 
     if singles:
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
     counted.append(_showing(n_shown, total, "pairs"))
-    notes = [" ".join(filter(None, counted)), *conflict_sentences(group)]
+    notes = [" ".join(filter(None, counted))]
     on_probit = ", or for a probability on the probit scale" if "edit_probit_shift" in group else ""
     notes.append(
         "shift_sds: how far an ordinary edit of the prior moves that statistic, in posterior "
