@@ -69,19 +69,17 @@ def summary(trace: Any, csv: bool, **options: Any) -> None:
     """Print which prior matters to which result in a saved trace."""
     import pandas as pd
 
+    from pymc_sensitivity.results.export import for_spreadsheets
+
     table = pms.summary(trace, **options)
     if csv:
-        cells = pd.DataFrame(table).reset_index().map(_as_text).rename(columns=_as_text)
+        cells = (
+            pd.DataFrame(table).reset_index().map(for_spreadsheets).rename(columns=for_spreadsheets)
+        )
         cells.to_csv(sys.stdout, index=False)
         return
     with pd.option_context("display.max_rows", None):
         print(repr(table).replace("top=None", "--top all"))
-
-
-def _as_text(cell: Any) -> Any:
-    """Mark text that a spreadsheet would run as a formula. Numbers are left as they are."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
 
 
 def attach(trace: Path, model: str, **options: Any) -> None:

@@ -54,7 +54,7 @@ class SupplementTable(pd.DataFrame):
 
     def to_csv(self, path_or_buf: Any = None, **kwargs: Any) -> Any:
         defaults = {"index": self._is_labelled()}
-        return self._escaped(_for_spreadsheets).to_csv(path_or_buf, **(defaults | kwargs))
+        return self._escaped(for_spreadsheets).to_csv(path_or_buf, **(defaults | kwargs))
 
     def without_repeats(self) -> Self:
         """As in print: a quantity heads its rows, and a named analysis gives its prior once."""
@@ -129,7 +129,7 @@ def _for_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|$~&^@]", r"\\\g<0>", text)
 
 
-def _for_spreadsheets(text: str) -> str:
+def for_spreadsheets(text: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    is_formula = text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text
+    is_formula = isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
