@@ -11,7 +11,7 @@ from pymc_sensitivity.alternatives.engine import Refit
 from pymc_sensitivity.alternatives.move import Effort
 from pymc_sensitivity.alternatives.nominal import Nominal
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Shifts
-from pymc_sensitivity.arguments import between, checked
+from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import bind
@@ -93,14 +93,13 @@ def data_influence(
     >>> result = pms.data_influence(idata, var_names="mu", model=model)
     >>> pms.summary(result)
     """
-    prob = between("prob", prob, 0, 1)
     is_count = isinstance(max_moved, Integral) and not isinstance(max_moved, bool)
     if max_moved is not None and not (is_count and max_moved >= 0):
         raise SensitivityError(f"max_moved must be a number of units or None, not {max_moved!r}.")
     fit, given = bind(idata, model), unwrap(model)
     engine = LeavingEngine(fit, random_seed, refit, sample_kwargs or {}, EFFORT)
     units = read_units(Nominal(fit), by, observed, given.data if is_bambi_model(given) else None)
-    helpers = margins(decisions)
+    helpers = margins(decisions) if isinstance(quantities or {}, Mapping) else {}
     chosen = select_quantities(
         fit,
         var_names=var_names,
@@ -125,7 +124,7 @@ def data_influence(
             for at in decided.tolist():
                 removals[at] = search.fewest(at)
                 advance(1)
-        variables |= _decisions(shifts, variables["mean"][1].value, removals)
+        variables |= _decisions(shifts, variables["mean"][1], removals)
     labels = {
         "unit": np.array(units.labels, object),
         "unit_size": ("unit", units.sizes),
@@ -151,26 +150,20 @@ def _variables(shifts: Shifts, each: EachUnit) -> dict[str, Any]:
     # A probability has no interval.
     each.shift[:, shifts.events, 1:] = each.shift_mcse[:, shifts.events, 1:] = np.nan
     each.shift[:, shifts.events, 0] = each.shift[:, shifts.events, 0].round(12)  # Mere rounding.
+    # The reasons have been joined unit by unit, so only their text is left.
+    doubts = (Doubt(Cause.NOT_COMPUTED, each.reason),)
     for at, name in enumerate(STATISTICS):
-        shift = Estimate(each.shift[..., at], each.shift_mcse[..., at])
-        variables[f"{name}_shift"] = _PAIR, shift
-        variables[f"posterior_{name}"] = (
-            "quantity",
-            Estimate(nominal.value[:, at], nominal.mcse[:, at]),
-        )
+        before = Estimate(nominal.value[:, at], nominal.mcse[:, at])
+        shift = Estimate(each.shift[..., at], each.shift_mcse[..., at], doubts)
+        variables["shift" if name == "mean" else f"{name}_shift"] = _PAIR, shift
+        variables[f"posterior_{name}"] = "quantity", before
         if name in ("mean", "lower", "upper"):
-            variables[name] = _PAIR, nominal.value[:, at] + shift.value
-    # The reasons have been joined unit by unit, so their causes are spent.
-    doubt = Doubt(Cause.NOT_COMPUTED, each.reason)
-    return (
-        {"shift": (_PAIR, variables.pop("mean_shift")[1].doubted(doubt))}
-        | variables
-        | {
-            "mean": (_PAIR, Estimate(variables["mean"][1], each.mean_mcse)),
-            "posterior_reason": ("quantity", reasons(nominal.doubts, shifts.events.shape)),
-            "method": ("unit", each.method),
-        }
-    )
+            variables[name] = _PAIR, before.value + shift.value
+    return variables | {
+        "mean_mcse": (_PAIR, each.mean_mcse),
+        "posterior_reason": ("quantity", reasons(nominal.doubts, shifts.events.shape)),
+        "method": ("unit", each.method),
+    }
 
 
 def _decisions(shifts: Shifts, mean: Any, removals: list[Removal]) -> dict[str, Any]:

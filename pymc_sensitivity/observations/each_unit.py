@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_sensitivity.alternatives.alternative import Alternative
 from pymc_sensitivity.alternatives.answer import Answer, Method
-from pymc_sensitivity.alternatives.shifts import Shifts
+from pymc_sensitivity.alternatives.shifts import Effect, Shifts
 from pymc_sensitivity.observations.left_out import LeavingEngine, LeftOut
 from pymc_sensitivity.observations.own_effects import OwnEffects
 from pymc_sensitivity.observations.screen import screen
@@ -35,6 +35,13 @@ class EachUnit:
     method: Texts
     bounding: Bools
 
+    def record(self, unit: int, effect: Effect, kept: Bools | slice = slice(None)) -> None:
+        """The engine's figures for one unit, and for some or all of the quantities."""
+        self.shift[unit, kept] = effect.shift.value[kept]
+        self.shift_mcse[unit, kept] = effect.shift.mcse[kept]
+        self.mean_mcse[unit, kept] = effect.mean_mcse[kept]
+        self.reason[unit, kept] = reasons(effect.shift.doubts, effect.mean_mcse.shape)[kept]
+
 
 def leave_out_each(
     units: Units, shifts: Shifts, engine: LeavingEngine, max_moved: int | None, progressbar: bool
@@ -51,6 +58,8 @@ def leave_out_each(
     )
     order = np.argsort(-_sizes(rough.shift, shifts), kind="stable")
     wanted = ~rough.stands[order] | (np.arange(len(units)) < LEADING_UNITS)
+    wanted |= engine.refit == "always"
+    redrawable = shifts.quantities.redrawable
     moves, far, own = 0, False, OwnEffects(units)
     with progress("Units", int(wanted.sum()), progressbar) as advance:
         for turn in (order[wanted], order[~wanted]):
@@ -63,10 +72,11 @@ def leave_out_each(
                     moves += answer.method is not Method.REWEIGHTED or not answer.weights_hold
                 elif answer is None:
                     answer = _unmoved(engine.reweighted(alternative), max_moved)
-                effect = shifts.of(answer)
-                found.shift[unit], found.shift_mcse[unit] = effect.shift.value, effect.shift.mcse
-                found.mean_mcse[unit], found.method[unit] = effect.mean_mcse, answer.method.value
-                found.reason[unit] = reasons(effect.shift.doubts, shape[1:])
+                found.method[unit] = answer.method.value
+                found.record(unit, shifts.of(answer))
+                if answer.fit is not None and answer.weights_hold and not redrawable.all():
+                    # What cannot follow new draws keeps the weights' figures, which are safe.
+                    found.record(unit, shifts.of(engine.reweighted(alternative)), ~redrawable)
                 far = far or engine.reaches_far_peak(answer.alternative.changes)
                 advance(1)
             # Where a far mode has weight, even weights prove nothing, so all units have a turn.
@@ -79,7 +89,7 @@ def _integrated(
     own: OwnEffects, change: LeftOut, engine: LeavingEngine, shifts: Shifts
 ) -> Answer | None:
     """By reweighting with the unit's own effects integrated out, if it has any and that serves."""
-    if shifts.quantities.redrawable.all():
+    if shifts.quantities.redrawable.all() and engine.refit != "always":
         for alternative in own.alternatives(change, np.random.default_rng(engine.random_seed)):
             answer = engine.reweighted(alternative)
             assert answer.weights is not None

@@ -59,7 +59,7 @@ def observations():
     def theirs():
         return pm.compute_log_likelihood(idata, extend_inferencedata=False, **quiet)
 
-    pm.compute_log_likelihood(idata.isel(draw=slice(2)), **quiet)  # Fills the compile cache.
+    pm.compute_log_likelihood(idata.isel(draw=slice(8)), **quiet)  # Fills the compile cache.
     figures = {
         "ours, s": seconds(ours),
         "compute_log_likelihood, s": seconds(theirs),

@@ -167,6 +167,26 @@ def test_units_past_the_limit_on_moves_are_withheld_and_named():
     assert "max_moved is 0" in pms.summary(result).lead[0]
 
 
+def test_a_quantity_that_cannot_follow_moved_draws_is_reweighted_where_that_is_safe():
+    y = np.array([0.2, -0.1, 0.4, 0.1, 0.3, 0.0])
+    model, idata, posterior = normal_mean(y)
+    own = {"copy": idata["posterior"]["mu"] + 0, "tail": pm.math.exp(4 * model["mu"])}
+    result = influence(idata, model, quantities=own).sel(quantity="copy")
+    assert (result["reliable"] & (result["method"] == "moved")).any()
+    means = [posterior(np.arange(6) != at).mean() for at in range(6)]
+    assert (abs(result["mean"] - means) < 4 * result["mean_mcse"])[result["reliable"]].all()
+
+
+def test_an_observation_that_bounds_a_parameter_is_never_reweighted():
+    y = np.array([0.2, 0.5, 0.6, 1.0])
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Pareto("top", 3, 0.1), observed=y)
+    idata = trace_of(model, top=stats.pareto(7).rvs(2000, random_state=0))
+    last = influence(idata, model, by=[0, 0, 0, 1], max_moved=0).isel(unit=1, quantity=0)
+    assert not last["reliable"]
+    assert "the nominal model rules out" in last["reason"].item()
+
+
 def test_the_only_observation_under_a_flat_prior_is_unreliable():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu"), observed=1.0)
