@@ -58,7 +58,7 @@ class _Checked:
     def of(cls, setting: Setting, plan: Plan, rows: PriorRows) -> Self:
         count, block = len(plan.elements), plan.block
         rows = rows.view(plan.first_element, count)
-        findings, likelihoods = Findings.blank(count), {}
+        findings, likelihoods = Findings.blank(count), dict[int, tuple[Likelihoods, ...]]()
         if lack := _lack(block):
             return cls(plan, rows, findings, (Doubt(Cause.NOT_COMPUTED, lack),), {})
         for run in chunks(count, rows.estimates.score.shape[1], CACHE):
