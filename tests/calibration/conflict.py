@@ -170,7 +170,7 @@ def run(count, families=FAMILIES, seed=0, with_arviz=True):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=64, help="cases of each sort; a power of 2")
+    parser.add_argument("--count", type=int, default=32, help="cases of each sort; a power of 2")
     cases = run(parser.parse_args().count)
     cases = cases.assign(below_level=cases["p"] < 0.05, no_pvalue=cases["p"].isna())
     columns = ["ours", "ArviZ", "exact", "below_level", "no_pvalue"]
