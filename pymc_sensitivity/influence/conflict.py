@@ -109,8 +109,10 @@ def conflict_variables(
     if may_evaluate:
         _follow_where_wanted(setting, checked)
     parts = [_with_pooled_row(own.plan, _columns(setting, own)) for own in checked]
+    # With no plans the types must still hold, since rows of whole priors may be added.
+    empty = {"conflict": np.empty(0, bool), "conflict_reason": np.empty(0, object)}
     variables: dict[str, Any] = {
-        name: ("prior", np.concatenate([part[name] for part in parts] or [[]]))
+        name: ("prior", np.concatenate([part[name] for part in parts] or [empty.get(name, [])]))
         for name in CONFLICT_VARIABLES
     }
     start, mixtures = 0, list[MixtureRow]()
