@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_sensitivity.influence.edits import EDITS
 from pymc_sensitivity.influence.estimators.expansion import CURVE_POINTS
-from pymc_sensitivity.influence.estimators.functionals import statistic_name
+from pymc_sensitivity.influence.estimators.functionals import Functionals, statistic_name
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting
@@ -212,10 +212,13 @@ def _moment_doubts(setting: Setting) -> tuple[Doubt, ...]:
     repeats, count = len(setting.functionals.statistics), len(setting.quantities.elements)
     runs = setting.quantities.runs(setting.fit.n_rows * repeats)
     places = np.arange(repeats * count).reshape(repeats, count)
-    parts = [
-        moment_doubts(np.where(some.functionals.units > 0, some.columns[:, 1:], 0))
-        for some in map(setting.of_some, runs)
-    ]
+    parts = []
+    for run in runs:
+        values, usable = setting.quantities.values[:, run], setting.targets.usable[run]
+        own = setting.functionals
+        if len(runs) > 1:
+            own = Functionals.of(values, usable, own.statistics, setting.batches)
+        parts.append(moment_doubts(np.where(own.units > 0, own.columns(values)[:, 1:], 0)))
     found = end_to_end(parts, [slice(run.start * repeats, run.stop * repeats) for run in runs])
     order = np.argsort(np.concatenate([places[:, run].ravel() for run in runs]))
     return tuple(doubt.at(order) for doubt in found)

@@ -98,8 +98,9 @@ def compute_sensitivity(
         control variates where they are cheap, and conditional for rows that rest on a tail.
     budget : float or None, default 1
         How much work may go into moving the draws, for edits that reweighting cannot settle. The
-        default allows up to a few times what sampling took, and a number multiplies that. None
-        has no limit. A verdict that the budget left open says so.
+        default allows up to a few times what sampling took, and at most about half a minute's
+        work. A number multiplies that, and None has no limit.
+        A verdict that the budget left open says so.
     model : pymc.Model or bambi.Model, optional
         By default, the model in context.
     extend_inferencedata : bool, default True

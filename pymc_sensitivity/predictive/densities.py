@@ -17,7 +17,7 @@ from pymc_sensitivity.predictive.distances import (
 )
 from pymc_sensitivity.predictive.outcome import Outcome
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chunks import CACHE, chunk_size, chunks
+from pymc_sensitivity.stats.chunks import CACHE, WORKSPACE, chunk_size, chunks
 from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated, stacked
 from pymc_sensitivity.stats.quadrature import Axis, QuadratureRule
 
@@ -128,15 +128,16 @@ class DensityGrids:
     def run(self, positions: Ints, advance: Callable[[int], None]) -> Table:
         """The results for some flat elements of the variable."""
         count = min(chunk_size(len(positions) * len(self.sources), at_least=64), 512)
-        pilot = np.vstack(
-            [s.outcome.draws(_typical_rows(s, count), positions) for s in self.sources]
-        )
-
         width = sum(source.outcome.width * len(source.batch) for source in self.sources)
         tables = []
-        for chunk in chunks(len(positions), width):
-            tables.append(self._chunk(positions[chunk], pilot[:, chunk]))
-            advance(len(positions[chunk]))
+        for run in chunks(len(positions), count * len(self.sources), 2 * WORKSPACE):
+            some = positions[run]
+            pilot = np.vstack(
+                [s.outcome.draws(_typical_rows(s, count), some) for s in self.sources]
+            )
+            for chunk in chunks(len(some), width):
+                tables.append(self._chunk(some[chunk], pilot[:, chunk]))
+                advance(len(some[chunk]))
         unknown = Estimate(np.nan, np.nan)
         bounds = stacked(
             [r.bounds.posterior_distance(r.batch) if r.bounds else unknown for r in self.rivals]
