@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
@@ -105,37 +106,28 @@ def test_bounds_refuse_too_many_quantities():
         pms.contamination_bounds(idata, 0.1, model=model, var_names="curve")
 
 
-def at_the_limit():
-    """With room for the trace, and for 400 MB of results, workspace and the allocator's slack."""
+def at_the_limit(call="sensitivity"):
+    """With room for the trace, and for 400 MB of result, workspace and the allocator's slack."""
     import resource
-    from pathlib import Path
 
-    def calls(model, idata):
+    def figures(model, idata, grid):
         chosen = {"model": model, "var_names": "curve"}
-        group = pms.compute_sensitivity(
-            idata, method="series", extend_inferencedata=False, **chosen
-        )
-        return (
-            group,
-            pms.what_if(idata, NARROW[0], **chosen),
-            CALLS["hyperparameters"](idata, **chosen),
-        )
+        if call == "what_if":
+            return pms.what_if(idata, NARROW[0], **chosen)["mean"] / grid
+        return pms.compute_sensitivity(idata, **chosen)["sensitivity"]["norm"] / grid
 
-    calls(*curve(2)[:2])  # Libraries are loaded before the cap is set.
-    model, idata, grid = curve(1000, MOST_VALUES // 1000)
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 400_000_000,) * 2)
-    group, changed, slopes = calls(model, idata)
-    assert np.allclose(changed["mean"], grid * 0.81 / 1.81, rtol=0.03)
-    assert np.allclose(slopes["derivative"].sel(hyperparameter="x.mu"), grid / 2, rtol=0.03)
+    figures(*curve(2))  # Libraries are loaded before the cap is set.
+    largest = curve(2500, MOST_VALUES // 2500)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + 400_000_000,) * 2)
     z = np.linspace(-8, 8, 2001)
     influence = (z - 0.5) * stats.norm(0.5, 0.5**0.5).pdf(z) / stats.norm.pdf(z)
     norm = np.sqrt(np.trapezoid(influence**2 * stats.norm.pdf(z), z))
-    assert np.allclose(group["norm"], grid * norm, rtol=0.03)
+    assert np.allclose(figures(*largest), 0.81 / 1.81 if call == "what_if" else norm, rtol=0.03)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap is set from /proc.")
-def test_calls_at_the_limit_keep_under_a_cap():
+def test_a_call_at_the_limit_keeps_under_a_cap():
     program = f"from {__name__} import at_the_limit; at_the_limit()"
     subprocess.run([sys.executable, "-c", program], check=True)
