@@ -138,7 +138,7 @@ def _decisions(group: xr.Dataset, cells: Any) -> tuple[Bools, Bools, Bools]:
 
 def in_parts(group: xr.Dataset) -> list[xr.Dataset]:
     """A group by runs of its quantities, whose `Reaches` fit the workspace."""
-    each = np.count_nonzero(group["edit_status"].values.any(axis=1)) * group.sizes["edit"]
+    each = int(group["edit_status"].values.any(axis=1).sum()) * group.sizes["edit"]
     runs = chunks(group.sizes["quantity"], each * len(STATISTICS))
     return [group.isel(quantity=run) for run in runs] if len(runs) > 1 else [group]
 
