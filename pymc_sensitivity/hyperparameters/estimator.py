@@ -38,7 +38,7 @@ class Estimator:
         with np.errstate(all="ignore"):
             self.has_mean = has_moments(selected.values)[:, 0] | ~finite
             self.mean = selected.values.mean(axis=0)
-            self.sd = by_columns(partial(np.std, axis=0), selected.values)
+            self.sd = by_columns(lambda values: values.std(axis=0), selected.values)
         self.finite, self.usable = finite, finite & self.has_mean
         self.batches = batches_for(selected.values, fit.n_chains)
         self.counts = replicated(self.batches.sizes.astype(float))[:, None]

@@ -1,12 +1,12 @@
 """Norms whose weight lies under a far peak of the likelihood, which no straight line meets."""
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp, ndtr, softmax
 
 from pymc_sensitivity.influence.estimators.expansion import SumOfSquares
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
-from pymc_sensitivity.influence.setting import Setting
+from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
 from pymc_sensitivity.model.far_peaks import LEAST_PULL, is_followed, may_absorb, may_rise
 from pymc_sensitivity.stats.arrays import Floats
@@ -25,6 +25,8 @@ HUMP_SHARE, MISSED_FACTOR = 0.01, 1.5
 #: The chains have missed a mode when this much of the posterior lies beyond them. Convention: wide,
 #: since it is by Laplace's method.
 MISSED_MASS = 0.1
+# As many draws of the prior would put fewer than this beyond the last of such a posterior's.
+_MOST_BEYOND = 30
 _BATCHES, _PARTS, _DRAWS_A_CELL = 16, 3, 8
 
 
@@ -39,7 +41,9 @@ def mend_far_norms(setting: Setting, plan: Plan, rows: PriorRows, may_evaluate: 
         element = int(plan.elements[row - plan.first_element])
         far = far_likelihood(setting.fit, plan.block, element) if may_evaluate else None
         if far is None:
-            if not may_absorb(mean[row], variance[row]):
+            if not (
+                may_absorb(mean[row], variance[row]) and _has_long_tail(setting, plan, element)
+            ):
                 continue
             doubt = UNFOLLOWED
         elif not _is_missed(far, rows.estimates.norm[row, 0]):
@@ -51,6 +55,14 @@ def mend_far_norms(setting: Setting, plan: Plan, rows: PriorRows, may_evaluate: 
             doubt = "" if free and _take_again(setting, far, rows, row) else FAR_PEAK
         rows.unreached[row] = doubt or rows.unreached[row]
         rows.unreached[: plan.first_element] = doubt or FAR_PEAK
+
+
+def _has_long_tail(setting: Setting, plan: Plan, element: int) -> bool:
+    """A likelihood that climbs outwards leaves the posterior a tail as long as the prior's."""
+    noise, chosen = plan.block.elements, np.array([element])
+    scores = finite_scores(noise.marginal.take(chosen), noise.draws(setting.fit, chosen))
+    farthest = (scores * np.sign(scores.mean())).max()
+    return bool(len(scores) * ndtr(-farthest) < _MOST_BEYOND)
 
 
 def _is_missed(far: FarLikelihood, ratio_norm: float) -> bool:

@@ -180,7 +180,11 @@ def _draw_heatmap(
     for (row, column), norm in np.ndenumerate(group["norm"].values if printed else []):
         text = _short(norm) if reliable[row, column] or np.isnan(norm) else f"({_short(norm)})"
         if not of_norms:
-            text = "" if np.isnan(shade[row, column]) else or_blank(shifts[row, column], "+z.2f")
+            text = (
+                ""
+                if np.isnan(shade[row, column])
+                else or_blank(float(shifts[row, column]), "+z.2f")
+            )
         ink = "#ffffff" if shade[row, column] > 0.6 * _DARKEST else "#000000"
         panel.text("value", column, len(priors) - 1 - row, text, color=ink)
     for name, chosen, side in (

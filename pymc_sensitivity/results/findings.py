@@ -34,7 +34,10 @@ def prior_findings(group: xr.Dataset, codes: Ints) -> str:
     sensitive, unreliable, robust = (judged & (worst == c) for c in (SENSITIVE, UNRELIABLE, ROBUST))
     sentences = []
     if sensitive.any():
-        moved = group["quantity"].values[(codes[sensitive] == SENSITIVE).any(axis=0)]
+        columns = np.flatnonzero((codes[sensitive] == SENSITIVE).any(axis=0))
+        # Decisions first, and then scalars before the elements of vectors.
+        kinds = group["quantity_index"] != "{}", group["decision_probability"].isnull()
+        moved = group["quantity"].values[columns[np.lexsort([k.values[columns] for k in kinds])]]
         priors = listed(named(sensitive))
         sentences.append(f"Sensitive to the prior on {priors}: {listed(moved, most=4)}.")
     if unreliable.any():
@@ -145,7 +148,7 @@ def _crossings(group: xr.Dataset) -> Iterator[str]:
         past = -np.sign(before)[:, None] * after - SIGNIFICANT_ERRORS * error
         past = np.where(settled & (past > 0), past, 0)
         for quantity in np.flatnonzero(past.any(axis=(0, 2))):
-            prior, edit = np.unravel_index(past[:, quantity].argmax(), past[:, quantity].shape)
+            prior, edit = divmod(int(past[:, quantity].argmax()), past.shape[2])
             ends = told_apart(before[quantity], after[prior, quantity, edit])
             texts.append(
                 f"The {end} end of the 95% interval of {group['quantity'].values[quantity]} "

@@ -239,7 +239,7 @@ def _correlation(first: Floats, second: Floats) -> float:
     """The highest, over the columns, of the correlation across chains between two states."""
     one, other = (values - values.mean(axis=0) for values in (first, second))
     products = (one * other).sum(axis=0)
-    return float(np.nanmax(products / np.sqrt((one**2).sum(axis=0) * (other**2).sum(axis=0))))
+    return float(np.fmax.reduce(products / np.sqrt((one**2).sum(axis=0) * (other**2).sum(axis=0))))
 
 
 def _drift(early: Floats, late: Floats) -> float:
