@@ -16,11 +16,9 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.importance import Weights
 from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, jackknife_error
+from pymc_sensitivity.stats.thresholds import MOST_EXTRAPOLATED
 from pymc_sensitivity.stats.usable import quantity_doubts
 
-#: The share of a posterior at which a simulated prior may be extrapolated: less than lies beyond
-#: either end of a 95% interval.
-MOST_EXTRAPOLATED = 0.02
 NOT_RECOMPUTABLE = (
     "the quantity cannot be computed from the free variables, so it cannot follow "
     "moved draws: give it as an expression, or as a function of the posterior"

@@ -19,7 +19,7 @@ from pymc_sensitivity.alternatives.move import (
     Immovable,
     Mover,
 )
-from pymc_sensitivity.model.far_peaks import FAR_SDS, axes_of, centre_and_scale, far_peaks
+from pymc_sensitivity.model.far_peaks import axes_of, centre_and_scale, far_peaks
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.geometry import Geometry
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
@@ -27,12 +27,13 @@ from pymc_sensitivity.stats.bridge import log_evidence
 from pymc_sensitivity.stats.hmc import Chains, Target, run_chains
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.ridge import MOST_CURVED, Landscape
+from pymc_sensitivity.stats.thresholds import (
+    ERROR_A_COORDINATE,
+    FAR_SDS,
+    LARGEST_ODDS_ERROR,
+    NEGLIGIBLE_MODE,
+)
 
-#: A mode is left out when Laplace's method gives it less than this share of the variance, in logs:
-#: a thousandth, and a margin for that method's error, to which each coordinate adds.
-NEGLIGIBLE_MODE, ERROR_A_COORDINATE = -9.0, 0.25
-#: The odds of two modes are of no use with a larger error, in logs. Convention.
-LARGEST_ODDS_ERROR = 0.5
 # Two summits differ if they are this many sds apart, with this dip in log-density between them.
 _LEAST_GAP, _LEAST_DIP = 0.25, 0.5
 # The mass has left the draws for a single summit if it is this much higher there, in logs.

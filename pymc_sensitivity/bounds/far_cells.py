@@ -9,21 +9,19 @@ from pymc_sensitivity.bounds.pairs import Pairs, PriorDraws
 from pymc_sensitivity.bounds.partition import Partition
 from pymc_sensitivity.bounds.tail_checks import NEAR_BOUND
 from pymc_sensitivity.model.far_likelihood import MOST_SAMPLED, FarLikelihood
-from pymc_sensitivity.model.far_peaks import LEAST_PULL, is_followed, may_rise
+from pymc_sensitivity.model.far_peaks import is_followed, may_rise
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
-from pymc_sensitivity.stats.thresholds import LEAST_BAYES_FACTOR
+from pymc_sensitivity.stats.thresholds import (
+    FAR_SHARE,
+    FELT_SDS,
+    LEAST_BAYES_FACTOR,
+    LEAST_PULL,
+    MISSED_CELL_FACTOR,
+    OVERRULED_VARIANCE,
+)
 
-#: Cells have missed a likelihood that is this many times what they hold. Convention: past the
-#: error of Laplace's method.
-MISSED_FACTOR = 3.0
-#: A plateau is looked for in a small model unless the data leave less of the prior's variance.
-OVERRULED_VARIANCE = 0.01
-#: The share of the squared density ratio that matters to a change of small distance. Convention.
-FAR_SHARE = 1e-4
-#: A missed stretch counts if half of the prior, put there, moves a mean by this many sds.
-FELT_SDS = 0.1
 # A quantity runs away if it moves by this many posterior sds between the last two nodes.
 _RUNNING_SDS = 1.0
 _DRAWS_A_CELL = 24
@@ -82,7 +80,7 @@ def missed_sides(
     cells = np.searchsorted(binned.partition.edges[1:-1], far.scores)
     # A wide cell's ratio is that of its inner edge, where its prior mass is.
     inner = np.interp(binned.partition.scores[cells], far.scores, far.log_ratio)
-    low = np.log(MISSED_FACTOR * binned.ratio[0, cells]) < inner
+    low = np.log(MISSED_CELL_FACTOR * binned.ratio[0, cells]) < inner
     pulls = (expit(far.log_ratio) * values)[nodes & (low | ~binned.trusted[cells])]
     return not np.all(-pulls < FELT_SDS), not np.all(pulls < FELT_SDS)
 

@@ -21,10 +21,8 @@ from pymc_sensitivity.stats.convergence import batches_for, mixing_doubt
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by, is_doubted
 from pymc_sensitivity.stats.monte_carlo import Estimate, jackknife_error, replicated
 from pymc_sensitivity.stats.summaries import has_moments
+from pymc_sensitivity.stats.thresholds import ROUGH_DERIVATIVE
 
-#: A finite change is too rough when its bias may pass this, both as a share of the derivative and
-#: in posterior sds per step. A bias is itself known only roughly, so no more is let stand.
-ROUGH_DERIVATIVE = 0.1
 # The change that checks a gradient, in steps. An edge is moved by a whole step.
 _CHECKED_CHANGE = 0.05
 

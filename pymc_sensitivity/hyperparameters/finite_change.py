@@ -10,18 +10,12 @@ from scipy.special import softmax
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
+from pymc_sensitivity.stats.thresholds import CONTRADICTION, FEWEST_CROSSING, GRADIENT_TOLERANCE
 
 #: The share of the posterior's mass that the widest change moves. Many draws then cross any jump.
 MOST_MOVED = 0.4
 #: Less than this share is rounding error.
 NOTHING_MOVED = 1e-12
-#: A gradient stands if it misses the change, draw by draw, by less than this share. A smooth
-#: density misses by about half a percent when a scale changes by a twentieth.
-GRADIENT_TOLERANCE = 0.02
-#: A narrower change overrules a wider one when they differ by this many errors.
-CONTRADICTION = 3
-#: A change that fewer draws cross has too skewed an error to overrule a wider one.
-FEWEST_CROSSING = 50
 _FEWEST_CHANGES, _MOST_CHANGES = 4, 7
 # How far the search for the widest change goes, in doublings and in halvings of the first guess.
 _MOST_DOUBLINGS, _MOST_HALVINGS = 12, 30

@@ -30,7 +30,13 @@ from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.tails import is_shared
 from pymc_sensitivity.stats.probabilities import after_probit_shift
 from pymc_sensitivity.stats.reweight import PROBABILITY, PROBIT, Targets, shifts_under
-from pymc_sensitivity.stats.thresholds import FEWEST_EVENTS, FINITE_VARIANCE_K, MOST_UNSEEN
+from pymc_sensitivity.stats.thresholds import (
+    FARTHEST_SCREENED,
+    FEWEST_EVENTS,
+    FINITE_VARIANCE_K,
+    MOST_UNSEEN,
+    WHOLLY_ROUGH,
+)
 
 __all__ = ["EDITS", "EditShifts", "change_edits", "element_edits", "pooled_edits"]
 
@@ -39,11 +45,6 @@ Unseen = Callable[[str, int], float]
 
 # Past this limit the weights understate a change of sd or interval, and add noise to the rest.
 _LEAST_EFFICIENCY = 0.15
-#: Log weights with a larger sd, for each element, move it so far that a slope says nothing.
-FARTHEST_SCREENED = 2.0
-#: With this share of a posterior unseen, all that lies past an end of its interval may be. A
-#: shift's bias may then be as large as the shift, and below it is taken to be in proportion.
-WHOLLY_ROUGH = 0.025
 # Half the largest second-order shift of a normal family's scale that quadrature found, in its sds
 # and for each root of the number of effects.
 _RENAMING = 0.011

@@ -8,23 +8,23 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
-from pymc_sensitivity.model.far_peaks import LEAST_PULL, is_followed, may_absorb, may_rise
+from pymc_sensitivity.model.far_peaks import is_followed, may_absorb, may_rise
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
 from pymc_sensitivity.stats.monte_carlo import batch_means_error, jackknife_error
-from pymc_sensitivity.stats.thresholds import FAR_NORM_ERROR
+from pymc_sensitivity.stats.thresholds import (
+    FAR_NORM_ERROR,
+    HUMP_SHARE,
+    LEAST_PULL,
+    MISSED_FACTOR,
+    MISSED_MASS,
+)
 
 FAR_PEAK = "the norm is dominated by a peak of the likelihood far beyond the draws"
 UNFOLLOWED = "the likelihood may peak far beyond the draws, and was not followed there"
 MISSED_MODE = "the posterior has a second mode, which the chains did not find"
 
-#: A norm is taken again when a second hump holds this share of its square, or when the likelihood
-#: makes the density ratio's norm this many times what was estimated. Conventions.
-HUMP_SHARE, MISSED_FACTOR = 0.01, 1.5
-#: The chains have missed a mode when this much of the posterior lies beyond them. Convention: wide,
-#: since it is by Laplace's method.
-MISSED_MASS = 0.1
 # As many draws of the prior would put fewer than this beyond the last of such a posterior's.
 _MOST_BEYOND = 30
 _BATCHES, _PARTS, _DRAWS_A_CELL = 16, 3, 8

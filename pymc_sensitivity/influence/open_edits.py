@@ -13,8 +13,9 @@ from pymc_sensitivity.influence.pooled import held_by
 from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.influence.settle import Cell, Settler
 from pymc_sensitivity.influence.whole_rows import WholeRow
-from pymc_sensitivity.model.far_peaks import LEAST_PULL, far_peaks, is_followed, may_rise
+from pymc_sensitivity.model.far_peaks import far_peaks, is_followed, may_rise
 from pymc_sensitivity.results.schema import EditStatus
+from pymc_sensitivity.stats.thresholds import LEAST_PULL
 
 _DRAWS_ALONE = 'method="series" reads the draws alone, and "auto" will move them'
 

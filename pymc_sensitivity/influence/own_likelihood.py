@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
-from pymc_sensitivity.model.far_peaks import LEAST_PULL, WEAK_VARIANCE, may_absorb
+from pymc_sensitivity.model.far_peaks import may_absorb
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Bools, Floats
@@ -23,6 +23,7 @@ from pymc_sensitivity.stats.conflict import (
 )
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import jackknife_error, replicated
+from pymc_sensitivity.stats.thresholds import LEAST_PULL, WEAK_VARIANCE
 
 #: The draws enclose a likelihood that has fallen to this share of its peak at both their ends.
 _ENCLOSED = 0.5

@@ -15,17 +15,17 @@ from pymc_sensitivity.alternatives.move import Effort, Immovable
 from pymc_sensitivity.alternatives.ordinary_edits import OrdinaryEdit
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import stored_figures
-from pymc_sensitivity.influence.edits import FARTHEST_SCREENED
 from pymc_sensitivity.influence.moved_edits import EditMeter
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.posterior import density_size
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import EditStatus
-from pymc_sensitivity.results.verdict import ROUGH_SHARE, TIE_ERROR, Reaches, in_parts
+from pymc_sensitivity.results.verdict import Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.thresholds import FARTHEST_SCREENED, ROUGH_SHARE, TIE_ERROR
 
 #: The default budget, in batched gradients. They take up to a few times as long as sampling does.
 BUDGET_STEPS = 2500

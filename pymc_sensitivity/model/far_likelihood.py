@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pymc_sensitivity.model.far_peaks import LEAST_RISE, centre_and_scale, far_peaks, is_followed
+from pymc_sensitivity.model.far_peaks import centre_and_scale, far_peaks, is_followed
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.posterior import Posterior, density_size
 from pymc_sensitivity.model.priors.blocks import PriorBlock
@@ -15,6 +15,7 @@ from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.profile import DIED_AWAY, Profile, Ridge
+from pymc_sensitivity.stats.thresholds import LEAST_RISE
 
 #: A variable with a bound is followed for this many units of its log or logit beyond the draws.
 _LOG_REACH = 16.0

@@ -23,20 +23,17 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.ridge import Landscape
+from pymc_sensitivity.stats.thresholds import (
+    CONVEX_VARIANCE,
+    FAR_SDS,
+    LEAST_PULL,
+    LEAST_RISE,
+    WEAK_VARIANCE,
+)
 
 if TYPE_CHECKING:
     from pymc_sensitivity.model.far_likelihood import FarLikelihood
 
-#: An absorbed conflict makes the log-likelihood convex, and so leaves normal scores a variance of
-#: at least 1. These are two errors less at 800 effective draws, and five.
-CONVEX_VARIANCE, WEAK_VARIANCE = 0.9, 0.75
-#: A peak is beyond the draws at this many posterior sds from their centre. Convention.
-FAR_SDS = 2.5
-#: A likelihood that climbs g at c prior sds leaves a mean score of about g / (c log(c / width)).
-#: Below this, no peak of a plausible width makes up for the nominal prior's own tail.
-LEAST_PULL = 0.1
-#: A peak counts when the likelihood there is this much higher, in logs, than at the draws.
-LEAST_RISE = 1.0
 # A peak is sought with the priors raised to each of these powers, which keep a plateau in bounds.
 _POWERS = np.array([1, 1 / 4, 1 / 16, 1e-2, 1e-4, 1e-8])
 _SCREENED_DRAWS, _MOST_JOINT = 2000, 64

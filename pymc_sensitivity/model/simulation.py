@@ -14,10 +14,8 @@ from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.pointwise import Sampler
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunk_size
+from pymc_sensitivity.stats.thresholds import MOST_SIGN_ERRORS
 
-#: A simulation is not the stored one when a sign test is this many errors out. Chance does that
-#: to fewer than one element in a million.
-MOST_SIGN_ERRORS = 5.2
 # Not a seed that users pick, or the noise could repeat the numbers behind their draws.
 _SEED = 0x9E3779B97F4A7C15
 

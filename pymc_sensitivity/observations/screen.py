@@ -12,11 +12,8 @@ from pymc_sensitivity.observations.units import Reader, Units
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.importance import are_even
-from pymc_sensitivity.stats.thresholds import PRECISE_SDS
+from pymc_sensitivity.stats.thresholds import PRECISE_SDS, SCREENED_EFFICIENCY
 
-#: A unit's weights must keep this share of the draws' precision, to stand with no test of their
-#: tail. Convention: the log weights then have an sd under a half.
-SCREENED_EFFICIENCY = 0.8
 #: Past this many terms times draws, the pass thins the draws, but never to fewer than this.
 MOST_TERMS_READ, FEWEST_SCREENED_DRAWS = 10**8, 1000
 # A quantile is stood for by the average of those within this probability of it, at the most.

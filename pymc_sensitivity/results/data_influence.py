@@ -10,8 +10,7 @@ import xarray as xr
 from pymc_sensitivity.results.comparison import Comparison, Outcome, Row, comparisons, outcome
 from pymc_sensitivity.results.migrate import read_as
 from pymc_sensitivity.results.schema import Kind
-from pymc_sensitivity.stats.probabilities import AS_GOOD_AS_CERTAIN
-from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
+from pymc_sensitivity.stats.thresholds import AS_GOOD_AS_CERTAIN, SIGNIFICANT_ERRORS
 
 ALL_DATA = "all data"
 _SHIFTS = {"mean": "shift", **{name: f"{name}_shift" for name in ("lower", "median", "upper")}}

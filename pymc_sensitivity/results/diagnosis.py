@@ -8,15 +8,8 @@ from numpy.typing import NDArray
 
 from pymc_sensitivity.results.numbers import told_apart
 from pymc_sensitivity.results.schema import STATISTICS, EditStatus
-from pymc_sensitivity.results.verdict import (
-    NOT_ASSESSED,
-    ROBUST,
-    ROUGH_SHARE,
-    SENSITIVE,
-    VERDICTS,
-    Verdicts,
-)
-from pymc_sensitivity.stats.thresholds import SENSITIVE_SHIFT
+from pymc_sensitivity.results.verdict import NOT_ASSESSED, ROBUST, SENSITIVE, VERDICTS, Verdicts
+from pymc_sensitivity.stats.thresholds import ROUGH_SHARE, SENSITIVE_SHIFT
 
 _ACTIONS = {
     "scale halved": "halving the prior's scale",

@@ -11,16 +11,17 @@ from pymc_sensitivity.results.schema import STATISTICS, EditStatus
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.probabilities import probit_error
-from pymc_sensitivity.stats.thresholds import ROBUST_MARGIN, SENSITIVE_SHIFT, SIGNIFICANT_ERRORS
+from pymc_sensitivity.stats.thresholds import (
+    ROBUST_MARGIN,
+    SENSITIVE_SHIFT,
+    SIGNIFICANT_ERRORS,
+    TIE_ERROR,
+)
 
 #: Values of `Verdicts.code`, by position, the most pressing first.
 VERDICTS = ("sensitive", "unreliable", "robust", "not assessed")
 SENSITIVE, UNRELIABLE, ROBUST, NOT_ASSESSED = range(4)
 
-#: A shift that is too close to call is a tie once its error is this share of the limit. Convention.
-TIE_ERROR = 0.1
-#: A shift whose Monte Carlo error is above this share of it is quoted as rough. Convention.
-ROUGH_SHARE = 0.15
 # The first-order figures of format 1 have errors that ignore their bias, which can be this factor.
 _EXTRAPOLATION_MARGIN = 2.0
 

@@ -16,15 +16,7 @@ from scipy import special
 
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.monte_carlo import EFFECTIVE_DRAWS_PER_BATCH, Batches, batch_means_error
-
-#: The chance that good draws fail, shared among all comparisons. A fifth of the 1% aimed at,
-#: since the errors are themselves estimated.
-FALSE_ALARMS = 0.002
-#: The chance that good draws are suspected, which only costs time. Convention.
-FALSE_SUSPICIONS = 0.05
-#: An imbalance below so many of its sds is about that of a mean that is off by as many posterior
-#: sds. Convention: a third of the shift that makes a verdict, which spares long runs.
-LEAST_IMBALANCE = 0.1
+from pymc_sensitivity.stats.thresholds import FALSE_SUSPICIONS, LEAST_IMBALANCE
 
 _MOST_DIRECTIONS, _LARGEST_UNPOOLED, _BATCHES = 24, 8, 16
 

@@ -10,11 +10,10 @@ from scipy.special import expit
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.convergence import batches_for
 from pymc_sensitivity.stats.monte_carlo import Estimate, batch_means_error
+from pymc_sensitivity.stats.thresholds import FEWEST_SHARED
 
 # Beyond this, a log ratio of densities gives a draw wholly to one side.
 LARGEST_LOG_RATIO = 600.0
-#: Two sets of draws are bridged only if this many could belong to either.
-FEWEST_SHARED = 10
 
 
 def log_odds(log_ratio: Floats, n_second: int) -> tuple[Floats, float]:

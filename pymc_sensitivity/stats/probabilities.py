@@ -8,9 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error, replicated
-
-#: Nearer to 0 or 1 than this, one probability is as good as another. Convention.
-AS_GOOD_AS_CERTAIN = 0.001
+from pymc_sensitivity.stats.thresholds import AS_GOOD_AS_CERTAIN
 
 
 def probit(probability: Floats) -> Floats:

@@ -13,6 +13,17 @@ SENSITIVE_SHIFT = {"mean": 0.3, "sd": 0.3, "lower": 0.5, "upper": 0.5}
 ROBUST_MARGIN = 1.5
 #: A Bayes factor beyond this is "strong" on Jeffreys' scale.
 STRONG_BAYES_FACTOR = 10.0
+#: A shift that is too close to call is a tie once its error is this share of the limit. Convention.
+TIE_ERROR = 0.1
+#: A shift whose Monte Carlo error is above this share of it is quoted as rough. Convention.
+ROUGH_SHARE = 0.15
+#: Nearer to 0 or 1 than this, one probability is as good as another. Convention.
+AS_GOOD_AS_CERTAIN = 0.001
+#: Log weights with a larger sd, for each element, move it so far that a slope says nothing.
+FARTHEST_SCREENED = 2.0
+#: With this share of a posterior unseen, all that lies past an end of its interval may be. A
+#: shift's bias may then be as large as the shift, and below it is taken to be in proportion.
+WHOLLY_ROUGH = 0.025
 
 # Chains
 
@@ -56,6 +67,12 @@ LEAST_EFFICIENCY = 0.25
 #: They are also moved when a shift's error is above this many posterior sds and this share of it:
 #: a third of what the trial against refits accepts.
 PRECISE_SDS, PRECISE_SHARE = 0.1, 0.2 / 3
+#: The share of a posterior at which a simulated prior may be extrapolated: less than lies beyond
+#: either end of a 95% interval.
+MOST_EXTRAPOLATED = 0.02
+#: A unit's weights must keep this share of the draws' precision, to stand with no test of their
+#: tail. Convention: the log weights then have an sd under a half.
+SCREENED_EFFICIENCY = 0.8
 
 # Moved draws
 
@@ -71,6 +88,8 @@ FEWEST_MOVED_DRAWS = 400
 FEWEST_POOLED_DRAWS = 1000
 #: Draws are added until a tipping value's error is under this share of the range. Convention.
 TIPPING_PRECISION = 0.02
+#: Two sets of draws are bridged only if this many could belong to either.
+FEWEST_SHARED = 10
 
 # Norms. All are conventions.
 
@@ -107,6 +126,71 @@ SIGNIFICANT_ERRORS, TREND_ERRORS, UNTRUSTED_ERRORS = 2, 3, 1.5
 NEGLIGIBLE_SHARE, NEGLIGIBLE_SDS = 0.02, 0.01
 #: A conditional mean has settled if it rises by less than this many posterior sds.
 SETTLED_RISE = 0.05
+
+# Whether the draws belong to the model
+
+#: The chance that good draws fail, shared among all comparisons. A fifth of the 1% aimed at,
+#: since the errors are themselves estimated.
+FALSE_ALARMS = 0.002
+#: The chance that good draws are suspected, which only costs time. Convention.
+FALSE_SUSPICIONS = 0.05
+#: An imbalance below so many of its sds is about that of a mean that is off by as many posterior
+#: sds. Convention: a third of the shift that makes a verdict, which spares long runs.
+LEAST_IMBALANCE = 0.1
+#: A gap is the model's fault when the draw itself predicts so much of its variance. A density that
+#: was recorded before another step moved the draw leaves at least half of it unpredicted.
+EXPLAINED_GAP = 0.95
+#: Where rounding allows a wider gap than this, agreement confirms nothing. Convention.
+WIDEST_AGREEMENT = 0.05
+#: A simulation is not the stored one when a sign test is this many errors out. Chance does that
+#: to fewer than one element in a million.
+MOST_SIGN_ERRORS = 5.2
+
+# Peaks of the likelihood beyond the draws
+
+#: An absorbed conflict makes the log-likelihood convex, and so leaves normal scores a variance of
+#: at least 1. These are two errors less at 800 effective draws, and five.
+CONVEX_VARIANCE, WEAK_VARIANCE = 0.9, 0.75
+#: A peak is beyond the draws at this many posterior sds from their centre. Convention.
+FAR_SDS = 2.5
+#: A likelihood that climbs g at c prior sds leaves a mean score of about g / (c log(c / width)).
+#: Below this, no peak of a plausible width makes up for the nominal prior's own tail.
+LEAST_PULL = 0.1
+#: A peak counts when the likelihood there is this much higher, in logs, than at the draws.
+LEAST_RISE = 1.0
+#: A mode is left out when Laplace's method gives it less than this share of the variance, in logs:
+#: a thousandth, and a margin for that method's error, to which each coordinate adds.
+NEGLIGIBLE_MODE, ERROR_A_COORDINATE = -9.0, 0.25
+#: The odds of two modes are of no use with a larger error, in logs. Convention.
+LARGEST_ODDS_ERROR = 0.5
+#: A norm is taken again when a second hump holds this share of its square, or when the likelihood
+#: makes the density ratio's norm this many times what was estimated. Conventions.
+HUMP_SHARE, MISSED_FACTOR = 0.01, 1.5
+#: The chains have missed a mode when this much of the posterior lies beyond them. Convention: wide,
+#: since it is by Laplace's method.
+MISSED_MASS = 0.1
+#: Cells have missed a likelihood that is this many times what they hold. Convention: past the
+#: error of Laplace's method.
+MISSED_CELL_FACTOR = 3.0
+#: A plateau is looked for in a small model unless the data leave less of the prior's variance.
+OVERRULED_VARIANCE = 0.01
+#: The share of the squared density ratio that matters to a change of small distance. Convention.
+FAR_SHARE = 1e-4
+#: A missed stretch counts if half of the prior, put there, moves a mean by this many sds.
+FELT_SDS = 0.1
+
+# Derivatives in hyperparameters
+
+#: A finite change is too rough when its bias may pass this, both as a share of the derivative and
+#: in posterior sds per step. A bias is itself known only roughly, so no more is let stand.
+ROUGH_DERIVATIVE = 0.1
+#: A gradient stands if it misses the change, draw by draw, by less than this share. A smooth
+#: density misses by about half a percent when a scale changes by a twentieth.
+GRADIENT_TOLERANCE = 0.02
+#: A narrower change overrules a wider one when they differ by this many errors.
+CONTRADICTION = 3
+#: A change that fewer draws cross has too skewed an error to overrule a wider one.
+FEWEST_CROSSING = 50
 
 # Numerical integrals. All are conventions.
 

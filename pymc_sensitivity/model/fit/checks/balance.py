@@ -22,15 +22,9 @@ from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.model.posterior import Posterior, summed, term_names
 from pymc_sensitivity.stats.arrays import Floats, Ints
-from pymc_sensitivity.stats.balance import (
-    FALSE_ALARMS,
-    FALSE_SUSPICIONS,
-    Move,
-    Moves,
-    imbalance,
-    lattice_flows,
-)
+from pymc_sensitivity.stats.balance import Move, Moves, imbalance, lattice_flows
 from pymc_sensitivity.stats.chunks import CACHE, chunk_size
+from pymc_sensitivity.stats.thresholds import FALSE_ALARMS, FALSE_SUSPICIONS
 
 #: The first look computes about so many numbers, in at least so many draws.
 _FIRST_LOOK, _FEWEST_ROWS = 2**21, 64

@@ -13,13 +13,12 @@ from pymc_sensitivity.model.fit.checks.sampler import beside_posterior
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.balance import explained_share
-from pymc_sensitivity.stats.thresholds import DENSITY_TOLERANCE, FEWEST_DRAWS
-
-#: A gap is the model's fault when the draw itself predicts so much of its variance. A density that
-#: was recorded before another step moved the draw leaves at least half of it unpredicted.
-EXPLAINED_GAP = 0.95
-#: Where rounding allows a wider gap than this, agreement confirms nothing. Convention.
-WIDEST_AGREEMENT = 0.05
+from pymc_sensitivity.stats.thresholds import (
+    DENSITY_TOLERANCE,
+    EXPLAINED_GAP,
+    FEWEST_DRAWS,
+    WIDEST_AGREEMENT,
+)
 
 _GAP_ROWS, _GAP_ELEMENTS = 256, 12
 # NumPyro records the negative of the density.
