@@ -16,7 +16,7 @@ def section(group: xr.Dataset, top: int | None) -> Iterator[str]:
     if "conflict" not in group or not rows.size:
         return
     rows = rows[np.argsort(group["conflict_pvalue"].values[rows], kind="stable")]
-    own = group.isel(prior=rows)
+    own = group.drop_dims("quantity").isel(prior=rows)
     yield heading("Conflict with the data")
     if np.isfinite(own["conflict_pvalue"].values).any() and not own["conflict"].values.any():
         yield paragraph("No prior that could be checked conflicts with the data.")

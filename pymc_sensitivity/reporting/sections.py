@@ -14,6 +14,7 @@ from pymc_sensitivity.results.findings import conclusions, prior_findings
 from pymc_sensitivity.results.folding import about_folded, unfolded
 from pymc_sensitivity.results.names import listed
 from pymc_sensitivity.results.schema import EditStatus
+from pymc_sensitivity.results.selection import taken
 from pymc_sensitivity.results.summary import summary
 from pymc_sensitivity.results.table_writer import Cell
 from pymc_sensitivity.results.verdict import (
@@ -45,14 +46,14 @@ _EDIT_METHODS = {
 def verdicts(whole: xr.Dataset, findings: list[str], top: int | None) -> Iterator[str]:
     """The decisions, with any `findings` of further analyses, and then each prior's verdict."""
     kept = unfolded(whole, quantities=top is not None)
-    group = whole.isel(quantity=kept[1])
-    judged = group.isel(prior=group["role"].values != "random effect")
+    group = taken(whole.drop_dims("point"), quantity=kept[1])
+    judged = taken(group, prior=group["role"].values != "random effect")
     codes = judge(judged).code
     worst = codes.min(axis=1, initial=len(VERDICTS) - 1)
     for text in (*conclusions(group), *findings, prior_findings(judged, codes)):
         yield paragraph(text, "lead")
     order = np.argsort(worst, kind="stable")
-    rows, quantities = judged.isel(prior=order), group["quantity"].values
+    rows, quantities = judged.drop_dims("quantity").isel(prior=order), group["quantity"].values
     if not order.size:
         return
     yield heading("Verdict on each prior")

@@ -11,7 +11,8 @@ from pymc_sensitivity.results.diagnosis import action
 from pymc_sensitivity.results.names import listed
 from pymc_sensitivity.results.numbers import told_apart, with_error
 from pymc_sensitivity.results.schema import STATISTICS, EditStatus
-from pymc_sensitivity.results.verdict import ROBUST, SENSITIVE, UNRELIABLE, Reaches
+from pymc_sensitivity.results.selection import taken
+from pymc_sensitivity.results.verdict import ROBUST, SENSITIVE, UNRELIABLE, Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Bools, Ints
 from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
 
@@ -52,7 +53,7 @@ def prior_findings(group: xr.Dataset, codes: Ints) -> str:
 def conclusions(group: xr.Dataset) -> list[str]:
     """Whether each decision holds under every edit; with none, which intervals cross zero."""
     of_means = group["quantity_statistic"].values
-    group = group.isel(quantity=of_means == of_means[0]) if len(of_means) else group
+    group = taken(group, quantity=of_means == of_means[0]) if len(of_means) else group
     decisions = np.flatnonzero(group["decision_probability"].notnull().values)
     if not len(decisions):
         return list(_crossings(group))
@@ -124,6 +125,13 @@ def _bullets(opening: str, edits: list[str]) -> Iterator[str]:
 
 
 def _crossings(group: xr.Dataset) -> Iterator[str]:
+    texts = [text for part in in_parts(group) for text in _crossed_ends(part)]
+    yield from texts[:_MOST_NAMED]
+    if len(texts) > _MOST_NAMED:
+        yield f"So do {len(texts) - _MOST_NAMED:,} more ends."
+
+
+def _crossed_ends(group: xr.Dataset) -> list[str]:
     rows = np.flatnonzero(group["edit_status"].values.any(axis=1))
     group = group[
         [
@@ -153,8 +161,6 @@ def _crossings(group: xr.Dataset) -> Iterator[str]:
             texts.append(
                 f"The {end} end of the 95% interval of {group['quantity'].values[quantity]} "
                 f"crosses zero, from {ends[0]} to {ends[1]}, "
-                f"under an edit of {_edit(group, prior, edit)}."
+                f"under an edit of {_edit(group, int(prior), int(edit))}."
             )
-    yield from texts[:_MOST_NAMED]
-    if len(texts) > _MOST_NAMED:
-        yield f"So do {len(texts) - _MOST_NAMED:,} more ends."
+    return texts

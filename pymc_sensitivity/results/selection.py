@@ -211,3 +211,12 @@ def _stored_axes(indexes: Sequence[Mapping[str, str]]) -> dict[str, Axis]:
         for dim, text in index.items():
             texts[dim].append(text)
     return {dim: Axis(pd.Index(own).unique()) for dim, own in texts.items()}
+
+
+def taken(group: xr.Dataset, **chosen: Any) -> xr.Dataset:
+    """`isel` by masks or positions, with no copy where they are consecutive."""
+    for dim, own in chosen.items():
+        at = np.arange(group.sizes[dim])[own]
+        consecutive = len(at) and (np.diff(at) == 1).all()
+        group = group.isel({dim: slice(at[0], at[-1] + 1) if consecutive else at})
+    return group
