@@ -12,15 +12,15 @@ from pymc_sensitivity.results.trace import read_result
 from tests.traces import load_tree
 
 
-@pytest.fixture(params=["pymc5.nc", "pymc6.nc"])
+@pytest.fixture(params=[f"format_{n}/pymc{stack}.nc" for n in (1, 2) for stack in (5, 6)])
 def stored(request, tmp_path):
-    return str(shutil.copy(Path(__file__).with_name("format_1") / request.param, tmp_path))
+    return str(shutil.copy(Path(__file__).parent / request.param, tmp_path))
 
 
-def test_plain_arviz_reads_it_and_the_fingerprint_holds(stored):
+def test_plain_arviz_reads_it_and_the_fingerprint_holds(stored, request):
     idata = az.from_netcdf(stored)
     group = read_result(idata)
-    assert group.attrs["format_version"] == 1
+    assert group.attrs["format_version"] == int(request.node.callspec.id[len("format_")])
     assert {name: group[name].dims for name in schema.VARIABLES} == schema.VARIABLES
     assert list(group["quantity"].values) == ["effect", "tau", "größe > 0"]
     assert group["reliable"].dtype == bool
@@ -43,3 +43,10 @@ def test_its_group_is_replaced_and_the_rest_kept(stored):
     after = load_tree(stored)
     assert list(after["sensitivity"]["quantity"].values) == ["tau"]
     xr.testing.assert_identical(after.drop_nodes("sensitivity"), before.drop_nodes("sensitivity"))
+
+
+@pytest.mark.parametrize("stack", [5, 6])
+def test_format_2_keeps_its_decision(stack):
+    table = pms.summary(Path(__file__).parent / f"format_2/pymc{stack}.nc")
+    assert table.lead[0].startswith("The decision “größe > 0” holds")
+    assert table.loc[("tau", "tau"), "cause"] == "weak data"
