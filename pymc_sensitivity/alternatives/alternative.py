@@ -31,6 +31,11 @@ from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 
 LAPLACE = "laplace"
+_REPLACED_PREDICTION = "the prediction is drawn from a distribution that the alternative replaces"
+_OLD_FAMILY = (
+    "the new effect is drawn from the family that the alternative replaces: put it in the model, "
+    "and name it in the alternative too"
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,16 @@ class Alternative:
     def prediction_doubt(self, quantities: Quantities) -> Doubt:
         """About predictions that were drawn from a distribution which it replaces."""
         likelihoods = [change.key for change in self.changes if isinstance(change, NewLikelihood)]
-        return Doubt.where(
-            quantities.drawn_from([*self.variables, *likelihoods]),
-            Cause.NOT_COMPUTED,
-            "the prediction is drawn from a distribution that the alternative replaces",
+        families = [n for c in self.changes if c.replaced != "value" for n in c.variables]
+        text = np.select(
+            [
+                quantities.drawn_from([*self.variables, *likelihoods]),
+                quantities.imitating(families),
+            ],
+            [_REPLACED_PREDICTION, _OLD_FAMILY],
+            "",
         )
+        return Doubt(Cause.NOT_COMPUTED, text.astype(object))
 
     @property
     def variables(self) -> tuple[str, ...]:

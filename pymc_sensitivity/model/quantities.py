@@ -182,6 +182,15 @@ class Quantities:
         found = [not source.drawn.isdisjoint(names) for source, _ in self._chosen]
         return np.repeat(found, [len(flat) for _, flat in self._chosen])
 
+    def imitating(self, names: Collection[str]) -> Bools:
+        """Which quantities are new effects, written with the family of one of these variables."""
+        model = self._fit.model
+        found = [
+            s.simulation is not None and any(s.simulation.imitates(model, name) for name in names)
+            for s, _ in self._chosen
+        ]
+        return np.repeat(found, [len(flat) for _, flat in self._chosen])
+
     def _parts(self) -> Iterator[tuple[Source, Ints, slice]]:
         """Each source, its chosen elements, and their columns."""
         start = 0

@@ -12,6 +12,8 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import as_plain, detach, has_dims, rebuild
 from pymc_sensitivity.model.hierarchy import informed_by_data
 from pymc_sensitivity.model.pointwise import Sampler
+from pymc_sensitivity.model.priors.declared import parents_of
+from pymc_sensitivity.model.priors.random_effects import noise_scales, random_effect_names
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.chunks import chunk_size
 from pymc_sensitivity.stats.thresholds import MOST_SIGN_ERRORS
@@ -73,6 +75,17 @@ class Simulation:
         rows = np.arange(fit.n_rows) if rows is None else rows
         rng = np.random.default_rng([_SEED, stream])
         return simulate(fit, Sampler(self.expr, self._given), rows, rng, flat)
+
+    def imitates(self, model: pm.Model, name: str) -> bool:
+        """Whether it draws a new member of a family of random effects, from the fitted family."""
+        family = model[name]
+        if family in self.inputs or name not in random_effect_names(model):
+            return False
+        scales = {model[scale] for scale in noise_scales(model).get(name, ())}
+        hyperparameters = scales.union(parents_of(family, set(model.free_RVs)))
+        drawn = (v for v in ancestors([self.expr], blockers=self._given) if v not in self._given)
+        alike = any(v.owner and type(v.owner.op) is type(family.owner.op) for v in drawn)
+        return alike and not hyperparameters.isdisjoint(self.inputs)
 
     def could_give(self, fit: Fit, flat: Ints, stored: Floats) -> bool:
         """Whether stored draws lie about each draw's simulations as another simulation would."""

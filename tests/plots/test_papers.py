@@ -85,7 +85,10 @@ def test_densities_are_of_the_predictions_that_change_most(spatial):
 
 
 def test_like_observations_are_drawn_once_and_doubt_is_shown():
-    result = compute(gamma_poisson(n=400), {"rate": pm.Gamma.dist(400, 20)})
+    idata, model = gamma_poisson(n=400)
+    rate = idata.posterior["rate"].values
+    rate[:] = np.sort(rate.ravel()).reshape(rate.shape)  # Chains that have not mixed.
+    result = compute((idata, model), {"rate": pm.Gamma.dist(3, 0.5)})
     figure = pms.plot_predictive(result).viz["figure"].item()
     assert len(figure.axes) == 1
     assert "unreliable" in figure.legends[0].get_texts()[-1].get_text()
