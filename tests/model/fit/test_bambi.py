@@ -25,8 +25,10 @@ DATA["kind"] = RNG.choice(list("pqr"), 60)
 DATA["grade"] = pd.Categorical(RNG.choice(list("lmh"), 60), list("lmh"), ordered=True)
 
 
-def sample(model):
-    return model.fit(draws=400, tune=400, chains=2, cores=1, progressbar=False, random_seed=1)
+def sample(model, **options):
+    return model.fit(
+        draws=400, tune=400, chains=2, cores=1, progressbar=False, random_seed=1, **options
+    )
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def counts():
     priors = {name: bmb.Prior("Normal", mu=0, sigma=1) for name in ("Intercept", "x")}
     formula = "count ~ x + offset(np.log(time)) + (1|g)"
     model = bmb.Model(formula, DATA, family="poisson", priors=priors | {"1|g": spread})
-    return model, sample(model)
+    return model, sample(model, target_accept=0.99)
 
 
 def test_same_answer_as_the_model_written_in_pymc(counts):
@@ -120,5 +122,5 @@ def test_a_contrast_at_new_predictors_follows_moved_draws(counts):
     }
     sceptical = {"x": pm.Normal.dist(0, 0.05)}
     result = pms.what_if(idata, sceptical, quantities=quantities, model=model).squeeze()
-    assert (result["method"] == "moved").all() and result["reliable"].all()
+    assert (result["method"] == "moved").all() and result["reliable"].all(), result["reason"].values
     np.testing.assert_allclose(result["mean"][::2], result["mean"][1::2], rtol=1e-6)
