@@ -17,5 +17,5 @@ def test_the_api_page_has_every_public_name():
 def test_the_format_page_has_everything_that_is_stored():
     page = (DOCS / "format.md").read_text(encoding="utf-8")
     names = [*schema.VARIABLES, *schema.COORDINATES, *schema.ATTRIBUTES]
-    names += [*schema.CONFLICT_VARIABLES, *schema.COMPONENT_VARIABLES]
+    names += [*schema.CONFLICT_VARIABLES, *schema.COMPONENT_VARIABLES, schema.COMPONENT_FAMILY]
     assert [name for name in names if f"`{name}`" not in page] == []

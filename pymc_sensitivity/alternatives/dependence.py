@@ -18,6 +18,7 @@ from pymc_sensitivity.model.priors.declared import lineage, parents_of
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
+from pymc_sensitivity.stats.marginals.piecewise import PiecewiseLinear
 from pymc_sensitivity.stats.unseen import unseen_share
 
 #: Parts of the prior that are independent of all others: a variable's element, or all (None) of it.
@@ -125,6 +126,17 @@ class Monotone:
         every[:, self.positions] = x
         found = fit.with_values({self.name: every}, rows).evaluate([self.vector, self.slope])
         return [np.broadcast_to(part, x.shape) for part in found]
+
+    def first_marginal(self) -> Marginal:
+        """The implied prior of the first element, on a grid that is fine enough to draw."""
+        scores = np.linspace(-5, 5, 1001)[:, None]
+        x = self.prior.value(np.repeat(scores, len(self.positions), axis=1))
+        values, slope = self.at(x)
+        with np.errstate(all="ignore"):
+            density = (np.exp(self.prior.logpdf(x)) / np.abs(slope))[:, 0]
+        finite = np.isfinite(values[:, 0] + density)
+        points, first = np.unique(values[finite, 0], return_index=True)
+        return PiecewiseLinear(points[:, None], density[finite][first, None])
 
     def unseen_share(self, fit: Fit, new: Marginal) -> float:
         def pulled_back(x: Floats) -> Floats:

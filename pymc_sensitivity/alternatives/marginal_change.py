@@ -19,7 +19,12 @@ from pymc_sensitivity.alternatives.new_prior import (
     read_distribution,
 )
 from pymc_sensitivity.alternatives.nominal import Nominal, position_of
-from pymc_sensitivity.alternatives.support import is_flat, marginal_of, unknown_constant
+from pymc_sensitivity.alternatives.support import (
+    is_flat,
+    marginal_of,
+    prior_curves,
+    unknown_constant,
+)
 from pymc_sensitivity.alternatives.tabulated import Table, noise_expression, summed_tables
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
@@ -32,6 +37,7 @@ from pymc_sensitivity.model.priors.rules.dispatch import support_axes
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.marginals.base import Marginal
+from pymc_sensitivity.stats.marginals.derived import Truncated
 from pymc_sensitivity.stats.unseen import unseen_share
 
 #: A new prior is cut to the values that the model allows. Its name says so if it loses more than
@@ -113,6 +119,15 @@ class MarginalChange(Change):
             gaps = [(self.old.logpdf(z) - m.logpdf(z)).sum(axis=1) for m in self.block.replicates]
             beyond = ~(np.abs(self.old.score(z)) <= self.block.simulated_reach).all(axis=1)
         return Simulated(self.key, np.exp(np.nan_to_num(gaps).clip(-30, 30)), beyond)
+
+    def curves(self) -> dict[str, Any]:
+        z = self._draws(self.nominal.fit)
+        old = self.old if self.exact is None else self.exact.first_marginal()
+        new = None if is_flat(self.new) else self.marginal
+        if new is not None and self.kept.min() < 1:
+            new = Truncated(new, *self.edges)
+        title = f"{self.key} (noise)" if self.replaced == "noise" else self.key
+        return {title: prior_curves(old, new, np.array([z.min(axis=0), z.max(axis=0)]))}
 
     @cached_property
     def _ratio(self) -> Any:

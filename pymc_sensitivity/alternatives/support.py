@@ -146,38 +146,40 @@ class Comparison:
         return float((inside & (old.logpdf(z) == -np.inf)).mean(axis=0).max())
 
     def curves(self) -> dict[str, Any]:
-        """Both densities of the first element, where they and the draws lie. None if improper.
+        old = None if is_flat(self.change.old) else self.old
+        return prior_curves(old, None if is_flat(self.change.new) else self.new, self.extremes)
 
-        The range of the draws is given for a single element only, as it speaks for no other.
-        """
-        shown = {
-            "nominal": None if is_flat(self.change.old) else self.old,
-            "alternative": None if is_flat(self.change.new) else self.new,
-        }
-        first = {name: m.take(slice(1)) for name, m in shown.items() if m is not None}
-        low, high = self.extremes[:, 0]
-        with np.errstate(all="ignore"):
-            scores = np.linspace(-2.6, 2.6, _CURVE_POINTS)[:, None]
-            z = np.concatenate(
-                [
-                    np.linspace(low, high, _CURVE_POINTS),
-                    *(m.value(scores)[:, 0] for m in first.values()),
-                ]
-            )
-            # A vague prior would squeeze the rest of the picture into a line.
-            z = z[np.abs(z - (low + high) / 2) <= 1.5 * (high - low)]
-            discrete = any(m.discrete for m in first.values())
-            edges = [np.ravel(edge)[0] for m in first.values() for edge in m.support]
-            steps = [e + side * 1e-4 * (high - low) for e in edges for side in (-1, 1)]
-            z = np.append(z, [step for step in steps if z.min() < step < z.max()])
-            z = np.unique(np.round(z) if discrete else z)
-            densities = {name: np.exp(m.logpdf(z[:, None]))[:, 0] for name, m in first.items()}
-        return {
-            "z": z.tolist(),
-            "draws": [float(low), float(high)] if self.extremes.shape[1] == 1 else None,
-            "discrete": discrete,
-            **{name: densities[name].tolist() if name in first else None for name in shown},
-        }
+
+def prior_curves(old: Marginal | None, new: Marginal | None, extremes: Floats) -> dict[str, Any]:
+    """Both densities of the first element, where they and the draws lie. None if improper.
+
+    The range of the draws is given for a single element only, as it speaks for no other.
+    """
+    shown = {"nominal": old, "alternative": new}
+    first = {name: m.take(slice(1)) for name, m in shown.items() if m is not None}
+    low, high = extremes[:, 0]
+    with np.errstate(all="ignore"):
+        scores = np.linspace(-2.6, 2.6, _CURVE_POINTS)[:, None]
+        z = np.concatenate(
+            [
+                np.linspace(low, high, _CURVE_POINTS),
+                *(m.value(scores)[:, 0] for m in first.values()),
+            ]
+        )
+        # A vague prior would squeeze the rest of the picture into a line.
+        z = z[np.abs(z - (low + high) / 2) <= 1.5 * (high - low)]
+        discrete = any(m.discrete for m in first.values())
+        edges = [np.ravel(edge)[0] for m in first.values() for edge in m.support]
+        steps = [e + side * 1e-4 * (high - low) for e in edges for side in (-1, 1)]
+        z = np.append(z, [step for step in steps if z.min() < step < z.max()])
+        z = np.unique(np.round(z) if discrete else z)
+        densities = {name: np.exp(m.logpdf(z[:, None]))[:, 0] for name, m in first.items()}
+    return {
+        "z": z.tolist(),
+        "draws": [float(low), float(high)] if extremes.shape[1] == 1 else None,
+        "discrete": discrete,
+        **{name: densities[name].tolist() if name in first else None for name in shown},
+    }
 
 
 def _surface(subject: Subject) -> type | None:

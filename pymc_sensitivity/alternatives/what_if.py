@@ -191,6 +191,7 @@ def compared(
         posterior=shifts.fit.posterior,
         settings=settings,
         quantities_left_out=chosen.left_out,
+        predictions=chosen.predictions(),
         priors=dict(zip(names, map(_curves, answers), strict=True)),
         nominal_priors={
             name: [text for change in answer.alternative.changes for text in change.originals()]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_sensitivity.alternatives.edit_names import named_prior
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.model.priors.blocks import PriorBlock
-from pymc_sensitivity.results.schema import COMPONENT_VARIABLES
+from pymc_sensitivity.results.schema import COMPONENT_FAMILY, COMPONENT_VARIABLES
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.conflict import Likelihoods, pvalue
@@ -31,7 +32,26 @@ def component_variables(setting: Setting, n_rows: int, rows: list[MixtureRow]) -
     table = np.full((len(COMPONENT_VARIABLES), n_rows, most), np.nan)
     for row, own in found.items():
         table[:, row, : own.shape[1]] = own
-    return {name: (dims, table[at]) for at, (name, dims) in enumerate(COMPONENT_VARIABLES.items())}
+    families = np.full((n_rows, most), "", object)
+    for row, block, element, _ in rows:
+        components = _mixture(block, element).components
+        families[row, : len(components)] = list(map(_family, components))
+    figures = {
+        name: (dims, table[at]) for at, (name, dims) in enumerate(COMPONENT_VARIABLES.items())
+    }
+    return figures | {COMPONENT_FAMILY: (("prior", "component"), families)}
+
+
+def _mixture(block: PriorBlock, element: int) -> Mixture:
+    mixture = block.elements.marginal.take(np.array([element]))
+    assert isinstance(mixture, Mixture)
+    return mixture
+
+
+def _family(component: Marginal) -> str:
+    if (named := named_prior(component)) is not None:
+        return str(named)
+    return f"the component with median {component.value(np.zeros((1, 1))).item():z.3g}"
 
 
 def _components(
@@ -39,8 +59,7 @@ def _components(
 ) -> Floats:
     """(variable, component), in the order of `COMPONENT_VARIABLES`."""
     chosen, batches = np.array([element]), setting.batches
-    mixture = block.elements.marginal.take(chosen)
-    assert isinstance(mixture, Mixture)
+    mixture = _mixture(block, element)
     z, figures = block.elements.draws(setting.fit, chosen), []
     whole = mixture.logpdf(z)
     nodes = [mixture.value(own.scores.T) for own in likelihoods]

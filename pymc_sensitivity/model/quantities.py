@@ -83,6 +83,11 @@ class Quantities:
             "decision_probability": ("quantity", self.required),
         }
 
+    def predictions(self) -> list[str]:
+        """The labels of those with noise of their own, such as new observations."""
+        noisy = {s.name for s, _ in self._chosen if s.simulation is not None or s.drawn}
+        return [element.label for element in self.elements if element.variable in noisy]
+
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
         """What is wrong with each quantity's draws. An analysis keeps the causes that touch it."""

@@ -138,6 +138,7 @@ def data_influence(
         posterior=fit.posterior,
         settings={"prob": prob, "unit": noun, "refit": refit, "random_seed": random_seed},
         quantities_left_out=chosen.left_out,
+        predictions=chosen.predictions(),
         not_assessed=units.not_assessed,
     )
     if helpers:

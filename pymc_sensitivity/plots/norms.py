@@ -92,8 +92,8 @@ def plot_norms(
     if max_quantities == "auto":
         max_quantities = 12 if heatmap else 6
     counts = top, max_quantities
-    group = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
-    group = most_pressing(group, top if heatmap else None, max_quantities)
+    view = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
+    group = most_pressing(view, top if heatmap else None, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     for label in group["prior"].values[
         np.char.startswith(group["role"].values.astype(str), "pool")
@@ -114,7 +114,7 @@ def plot_norms(
         **pc_kwargs,
     )
     verdicts = verdict.judge(group)
-    notes = [left_off(whole, prior=rows, quantity=len(quantities))]
+    notes = [left_off(whole, view, prior=rows, quantity=len(quantities))]
     if heatmap:
         notes += _draw_heatmap(canvas.panel(), group, verdicts, priors, quantities, values)
     else:
@@ -122,7 +122,7 @@ def plot_norms(
             panel = canvas.panel(quantity=quantity)
             _draw_ranking(panel, group.isel(quantity=at), verdicts.code[:, at], priors, rows)
             panel.label(title=wrapped(title, 30), x="norm ± 2 MCSE")
-    return canvas.finish(". ".join(filter(None, notes)))
+    return canvas.finish("\n".join(filter(None, notes)))
 
 
 def _draw_ranking(
@@ -151,7 +151,7 @@ def _draw_ranking(
             panel.points(name, x[chosen], y[chosen], size=diameter, **_MARKS[name])
     widest = high[np.isfinite(high)].max(initial=0) or 1
     for at, value, end in zip(y.tolist(), norm, np.nan_to_num(high, posinf=0), strict=True):
-        panel.text("value", end + 0.04 * widest, at, _short(value), align="left", color="B2")
+        panel.text("value", end + 0.055 * widest, at, _short(value), align="left", color="B2")
     panel.ticks("y", y, [labels[label] for label in column["prior"].values[order]])
     panel.limits("x", -0.03 * widest, 1.25 * widest)
     panel.limits("y", -0.7, len(order) - 0.3)
@@ -202,6 +202,8 @@ def _draw_heatmap(
     panel.limits("y", y[0], y[-1])
     panel.label(x="quantity", y="prior")
     meaning = "norms in each quantity's units" if of_norms else "shifts in posterior sds"
+    if not of_norms and (group["quantity_kind"] == "probability").any():
+        meaning += ", or for a probability on the probit scale"
     return [f"Numbers are {meaning}"] if printed else []
 
 

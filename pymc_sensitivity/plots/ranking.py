@@ -15,12 +15,6 @@ from pymc_sensitivity.stats.arrays import Floats, Ints
 _PLURALS = {"prior": "priors", "quantity": "quantities"}
 
 
-def relative_norms(group: xr.Dataset) -> Floats:
-    """Return the norms in posterior sds; NaN for a quantity that does not vary."""
-    sd = group["posterior_sd"].values
-    return group["norm"].values / np.where(np.isfinite(sd) & (sd > 0), sd, np.nan)
-
-
 def first_view(
     whole: xr.Dataset, counts: tuple[Any, Any], priors: Any, quantities: Any
 ) -> xr.Dataset:
@@ -39,15 +33,19 @@ def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset
     if not group["norm"].size:
         raise SensitivityError("There is nothing to plot: no selected prior was assessed.")
     verdicts = judge(group)
-    size = np.nan_to_num(relative_norms(group))
+    sd = group["posterior_sd"].values
+    size = np.nan_to_num(group["norm"].values / np.where(np.isfinite(sd) & (sd > 0), sd, np.nan))
     # A verdict outranks any norm, since a harmless vague prior has a large one.
     score = np.where(np.isnan(verdicts.reach), -1 / (1 + size), verdicts.reach)
     sensitive = verdicts.code == SENSITIVE
     single = group["role"].values == "random effect"
     rows = _leaders(score, sensitive, group["prior_variable"].values, single, priors)
     variables = group["quantity_variable"].values
-    effects = group["quantity_role"].values == "effect"
-    columns = _leaders(score[rows].T, sensitive[rows].T, variables, effects, quantities)
+    # Decisions first, and single effects last.
+    minor = np.where(
+        group["decision_probability"].notnull(), -1, group["quantity_role"] == "effect"
+    )
+    columns = _leaders(score[rows].T, sensitive[rows].T, variables, minor, quantities)
     return group.isel(prior=rows, quantity=columns)
 
 
@@ -65,11 +63,14 @@ def check_count(argument: str, count: Any) -> None:
         raise SensitivityError(f"{argument} must be a positive integer or None, not {count!r}.")
 
 
-def left_off(whole: xr.Dataset, **shown: int) -> str:
-    """Say how much of a result a figure shows, if not all of it."""
+def left_off(whole: xr.Dataset, view: xr.Dataset, **shown: int) -> str:
+    """Say how much a figure shows of the first view of a result, if not all of the result."""
     parts = [
-        f"{count} of {whole.sizes[dim]:,} {_PLURALS[dim]}"
+        f"{count} of {view.sizes[dim]:,} {_PLURALS[dim]}"
         for dim, count in shown.items()
-        if count < whole.sizes[dim]
+        if count < view.sizes[dim]
     ]
-    return f"Showing {' and '.join(parts)}" if parts else ""
+    notes = [f"Showing {' and '.join(parts)}"] if parts else []
+    if view["norm"].size < whole["norm"].size:
+        notes.append("Single random effects are left out")
+    return ". ".join(notes)

@@ -16,10 +16,11 @@ from pymc_sensitivity.results.comparison import (
     interval_name,
     leading,
     ratio_labels,
+    read_compared,
 )
 from pymc_sensitivity.results.numbers import with_error
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
-from pymc_sensitivity.results.sweep import as_alternatives
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
 
@@ -62,13 +63,13 @@ def plot_sweep(
     --------
     >>> collection = pms.plot_sweep(pms.sweep(idata, "mu.sigma", var_names="mu", model=model))
     """
-    result = as_alternatives(result)
+    result = read_compared(result, Kind.SWEEP)
     as_ratios, settings = ratio_labels(result, ratios), json.loads(result.attrs["settings"])
     result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     total = result.sizes["quantity"]
     if var_names is None:
         result = leading(result, _USUAL_QUANTITIES, _MOST_QUANTITIES)
-    labels, values = row_labels(result, "quantity", labeller), np.ravel(result["value"])
+    labels, values = row_labels(result, "quantity", labeller), result["value"].values
     canvas = Canvas(
         {"quantity": list(labels)},
         _VISUALS,
@@ -100,7 +101,7 @@ def _curve(panel: Panel, one: Comparison, values: Floats, interval: str) -> None
         lower, upper = np.clip(centre + SIGNIFICANT_ERRORS * np.outer([-1, 1], mcse), 0, 1)
         panel.label(y="probability ± 2 MC errors")
     else:
-        panel.label(y=f"{one.statistic} and {interval} interval")
+        panel.label(y=f"{one.estimand} and {interval} interval")
     panel.band("interval", values, lower, upper)
     panel.line("mean", values, centre)
     panel.points("mean", values, centre, size=2.5)

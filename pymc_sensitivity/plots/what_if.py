@@ -22,13 +22,14 @@ from pymc_sensitivity.results.comparison import (
     interval_name,
     leading,
     ratio_labels,
-    read_what_if,
+    read_compared,
 )
+from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, match_names, select
 
 _CURVES = ("draws", "nominal", "alternative")
 _VISUALS = (*_CURVES, "reference", "threshold", "interval", "mean", "figures")
-_MOST_PRIORS, _USUAL_QUANTITIES, _MOST_QUANTITIES, _MOST_REASONS = 3, 6, 24, 3
+_MOST_PRIORS, _USUAL_QUANTITIES, _MOST_QUANTITIES, _MOST_REASONS = 4, 6, 24, 3
 
 
 @checked
@@ -83,7 +84,7 @@ def plot_what_if(
     """
     if kind not in ("forest", "density"):
         raise SensitivityError(f'kind must be "forest" or "density", not {kind!r}.')
-    result = read_what_if(result)
+    result = read_compared(result, Kind.WHAT_IF)
     if "priors" not in result.attrs:
         raise SensitivityError("Pass the result that what_if returns, with its attributes.")
     as_ratios, lines = ratio_labels(result, ratios), references(result, reference)
@@ -135,7 +136,7 @@ def plot_what_if(
     if len(compared) < total:
         notes.append(f"Showing {len(compared)} of {total:,} quantities.")
     if len(keys) > _MOST_PRIORS:
-        notes.append(f"{len(keys) - _MOST_PRIORS} more priors were changed.")
+        notes.append(f"Showing {_MOST_PRIORS} of the {len(keys)} changed priors.")
     return canvas.finish("\n".join(wrapped(note, 100) for note in notes))
 
 
@@ -203,7 +204,7 @@ def forest(panel: Panel, one: Comparison, interval: str, coloured: bool, height:
     panel.limits("y", 0.4 - max(len(places), height), 0.6)
     panel.beside("figures", places, figures)
     if not is_event:
-        panel.label(x=f"posterior {one.statistic} and {interval} interval")
+        panel.label(x=f"{one.estimand} and {interval} interval")
     else:
         errors = " ± 2 MC errors" if any(row.mcse >= 0 for row in one.rows) else ""
         needs = f"; dashed: the {one.required:g} needed" if np.isfinite(one.required) else ""

@@ -19,12 +19,18 @@ from pymc_sensitivity.plots.what_if import plot_what_if
 from pymc_sensitivity.plots.worst_case import plot_worst_case
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
 from pymc_sensitivity.results.analyses import Analysis, read_analysis
-from pymc_sensitivity.results.comparison import comparisons, leading
+from pymc_sensitivity.results.comparison import (
+    ROW_DIMS,
+    comparisons,
+    leading,
+    ratio_labels,
+    ratio_names,
+    row_dim,
+)
 from pymc_sensitivity.results.largest_rows import LargestRows
 from pymc_sensitivity.results.paragraph import write_up
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.supplement import tabulated
-from pymc_sensitivity.results.sweep import as_alternatives, sweep_paragraph
 from pymc_sensitivity.results.verdict import UNRELIABLE
 
 _PLOTS: dict[Kind, Callable[..., PlotCollection]] = {
@@ -53,17 +59,18 @@ _HEADINGS = {
 }
 
 
-def section(result: Any, top: int | None) -> Iterator[str]:
+def section(result: Any, top: int | None, ratios: list[str]) -> Iterator[str]:
+    """`ratios` may name quantities that only other results have."""
     kind, analysis, data = read_analysis(result)
+    scale = {}
+    if kind in ROW_DIMS:
+        own = ratio_names(data)
+        scale["ratios"] = ratio_labels(data, [name for name in ratios if name in own])
     yield heading(analysis.title)
-    if kind is Kind.WHAT_IF:
-        yield from _alternatives(analysis, data, top)
-        return
-    if kind is Kind.SWEEP:
-        yield from _sweep(analysis, result, top)
+    if kind in (Kind.WHAT_IF, Kind.SWEEP):
+        yield from _supplement(analysis, data, top, scale["ratios"])
         return
     yield paragraph(analysis.about)
-    yield from map(paragraph, analysis.findings(data))
     if "posterior_fingerprint" not in data.attrs:
         yield paragraph("This result does not record its draws, so they were not checked.", "note")
     if "alternative" in data.attrs and "alternative" not in data.dims:
@@ -75,18 +82,40 @@ def section(result: Any, top: int | None) -> Iterator[str]:
     yield from _table(analysis, LargestRows(analysis, data, top))
     skipped = json.loads(data.attrs.get("not_assessed", "{}"))
     yield table({"Not assessed": list(skipped), "Why not": list(skipped.values())})
-    yield figure(_PLOTS[kind], result, analysis.caption)
+    yield figure(_PLOTS[kind], result, analysis.caption, **scale)
 
 
-def _alternatives(analysis: Analysis, result: xr.Dataset, top: int | None) -> Iterator[str]:
-    """The supplement, with whole quantities left out where `top` has no room for them."""
-    shown = _with_room(result, top)
-    yield paragraph(write_up(shown, comparisons(shown)))
-    yield from _supplement_table(shown, result.sizes["quantity"])
-    yield figure(plot_what_if, shown, analysis.caption, priors=False)
+def _supplement(
+    analysis: Analysis, result: xr.Dataset, top: int | None, ratios: list[str]
+) -> Iterator[str]:
+    """Whole quantities are left out where `top` has no room for them."""
+    rows_each, total = result.sizes[row_dim(result)] + 1, result.sizes["quantity"]
+    shown = result if top is None else leading(result, max(top // rows_each, 1))
+    ratios = [label for label in ratios if label in shown["quantity"]]
+    compared = comparisons(shown, ratios)
+    yield paragraph(write_up(shown, compared))
+    is_sweep = "value" in result.dims
+    if is_sweep:
+        yield figure(plot_sweep, shown, analysis.caption, ratios=ratios)
+    header, *rows = tabulated(shown, compared).without_repeats().cells()
+    yield table({name.text: column for name, *column in zip(header, *rows, strict=True)})
+    if len(compared) < total:
+        yield paragraph(f"Showing {len(compared):,} of {total:,} quantities.", "note")
+    if not is_sweep:
+        yield from _figures_of_alternatives(analysis, shown, ratios)
+        yield from _bayes_factors(analysis, result)
+
+
+def _figures_of_alternatives(
+    analysis: Analysis, shown: xr.Dataset, ratios: list[str]
+) -> Iterator[str]:
+    yield figure(plot_what_if, shown, analysis.caption, priors=False, ratios=ratios)
     if json.loads(shown.attrs.get("densities", "{}")).keys() & set(shown["quantity"].values):
         caption = "The changed priors, and the posterior densities under them."
-        yield figure(plot_what_if, shown, caption, kind="density")
+        yield figure(plot_what_if, shown, caption, kind="density", ratios=ratios)
+
+
+def _bayes_factors(analysis: Analysis, result: xr.Dataset) -> Iterator[str]:
     stored = [result[name].values for name in ("log_bayes_factor", "log_bayes_factor_mcse")]
     factors = np.where(result["reliable"].any("quantity"), stored, np.nan)
     names, notes = result["alternative"].values, result["note"].values
@@ -94,25 +123,6 @@ def _alternatives(analysis: Analysis, result: xr.Dataset, top: int | None) -> It
         cells = list(map(number, *factors))
         yield table({"Alternative": names, "Log Bayes factor": cells, "Note": notes})
         yield paragraph(analysis.about, "note")
-
-
-def _sweep(analysis: Analysis, result: xr.Dataset, top: int | None) -> Iterator[str]:
-    listed = as_alternatives(result)
-    yield paragraph(sweep_paragraph(listed))
-    yield figure(plot_sweep, result, analysis.caption)
-    yield from _supplement_table(_with_room(listed, top), listed.sizes["quantity"])
-
-
-def _with_room(result: xr.Dataset, top: int | None) -> xr.Dataset:
-    rows_each = result.sizes["alternative"] + 1
-    return result if top is None else leading(result, max(top // rows_each, 1))
-
-
-def _supplement_table(shown: xr.Dataset, total: int) -> Iterator[str]:
-    header, *rows = tabulated(shown, comparisons(shown)).without_repeats().cells()
-    yield table({name.text: column for name, *column in zip(header, *rows, strict=True)})
-    if (count := shown.sizes["quantity"]) < total:
-        yield paragraph(f"Showing {count:,} of {total:,} quantities.", "note")
 
 
 def _table(analysis: Analysis, rows: LargestRows) -> Iterator[str]:

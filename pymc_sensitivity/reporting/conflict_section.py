@@ -19,7 +19,8 @@ def section(group: xr.Dataset, top: int | None) -> Iterator[str]:
     own = group.drop_dims("quantity").isel(prior=rows)
     yield heading("Conflict with the data")
     if np.isfinite(own["conflict_pvalue"].values).any() and not own["conflict"].values.any():
-        yield paragraph("No prior that could be checked conflicts with the data.")
+        whole = ", taken as a whole," if "component_weight" in group else ""
+        yield paragraph(f"No prior that could be checked{whole} conflicts with the data.")
     yield from map(paragraph, conflict_sentences(own))
     data, prior = zip(*(places(own, row) for row in range(len(rows))), strict=True)
     yield table(

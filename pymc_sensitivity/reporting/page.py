@@ -13,7 +13,9 @@ from pymc_sensitivity.plots.ranking import check_count
 from pymc_sensitivity.reporting import analysis_sections, conflict_section, sections
 from pymc_sensitivity.reporting.markup import document
 from pymc_sensitivity.results.analyses import read_analysis
+from pymc_sensitivity.results.comparison import ROW_DIMS, ratio_names
 from pymc_sensitivity.results.files import PathLike, check_writable, replacing
+from pymc_sensitivity.results.names import as_list, listed, match_names
 from pymc_sensitivity.results.schema import PREDICTIVE_GROUP
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.trace import agree, find_result, read_result
@@ -25,6 +27,7 @@ def report(
     path: PathLike = "sensitivity.html",
     *,
     results: Any = (),
+    ratios: Names = None,
     title: str = "Prior sensitivity",
     top: int | None = 20,
     var_names: Names = None,
@@ -43,8 +46,11 @@ def report(
     path : str or path
         The page to write.
     results : list, optional
-        Results of `what_if`, `tipping_point`, `worst_case`, `contamination_bounds`,
-        `hyperparameter_sensitivity` or `compare_levels` on the same draws. Each gets a section.
+        Results of `what_if`, `sweep`, `data_influence` or any other further analysis of the same
+        draws. Each gets a section.
+    ratios : str or list of str, optional
+        Quantities on a log scale, to show exponentiated as `supplement` does: in the sections of
+        `what_if` and `sweep`, and in the figure of `data_influence`.
     title : str
         The page's heading.
     top : int or None
@@ -83,7 +89,7 @@ def report(
         _check_same_draws(result, group)
     if (predictive := find_result(idata, PREDICTIVE_GROUP)) is not None:
         further.append(predictive)
-    page = document(title, _parts(group, further, top))
+    page = document(title, _parts(group, further, top, _read_ratios(ratios, further)))
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
     return Path(path).expanduser()
@@ -96,13 +102,25 @@ def _check_same_draws(result: Any, group: xr.Dataset) -> None:
         raise StaleResultError(f"The result of {kind} comes from other draws than this trace's.")
 
 
-def _parts(group: xr.Dataset, further: Sequence[Any], top: int | None) -> Iterator[str]:
+def _read_ratios(ratios: Names, further: Sequence[Any]) -> list[str]:
+    if not as_list(ratios):
+        return []
+    read = map(read_analysis, further)
+    known = [name for kind, _, data in read if kind in ROW_DIMS for name in ratio_names(data)]
+    if not known:
+        raise SensitivityError(f"ratios needs a result of {listed(ROW_DIMS, 'or')} in results.")
+    return match_names(ratios, list(dict.fromkeys(known)), argument="ratios")
+
+
+def _parts(
+    group: xr.Dataset, further: Sequence[Any], top: int | None, ratios: list[str]
+) -> Iterator[str]:
     read = map(read_analysis, further)
     findings = [text for _, analysis, data in read for text in analysis.findings(data)]
     yield from sections.verdicts(group, findings, top)
     yield from conflict_section.section(group, top)
     yield from sections.pairs(group, top)
     for result in further:
-        yield from analysis_sections.section(result, top)
+        yield from analysis_sections.section(result, top, ratios)
     yield from sections.omissions(group, top)
     yield from sections.methods(group)

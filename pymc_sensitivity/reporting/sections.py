@@ -10,12 +10,14 @@ import xarray as xr
 from pymc_sensitivity.plots.influence import plot_influence
 from pymc_sensitivity.plots.norms import plot_norms
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
+from pymc_sensitivity.results.decisions import Finding, gathered
 from pymc_sensitivity.results.findings import conclusions, prior_findings
-from pymc_sensitivity.results.folding import about_folded, unfolded
+from pymc_sensitivity.results.folding import about_folded, folded, unfolded
 from pymc_sensitivity.results.names import listed
+from pymc_sensitivity.results.numbers import or_blank
 from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.results.selection import taken
-from pymc_sensitivity.results.summary import summary
+from pymc_sensitivity.results.summary import about_shifts, summary
 from pymc_sensitivity.results.table_writer import Cell
 from pymc_sensitivity.results.verdict import (
     ROBUST,
@@ -28,6 +30,16 @@ _CITATION = (
     "Gustafson, P. (1996). Aspects of Bayesian robustness in hierarchical models. In Bayesian "
     "Robustness, IMS Lecture Notes–Monograph Series 29. Institute of Mathematical Statistics."
 )
+_PERTURBED = {
+    "marginal": "the prior",
+    "noise": "its standardised noise",
+    "score": "its normal score",
+    "declared density": "the declared density",
+    "implied marginal": "the implied prior",
+    "strength": "its strength",
+    "constants": "its constants",
+}
+_STATISTICS = {"lower": "lower end", "upper": "upper end"}
 _EDIT_METHODS = {
     EditStatus.FIRST_ORDER: (
         "Where the weights were too uneven, the effect was extrapolated to first order."
@@ -43,14 +55,14 @@ _EDIT_METHODS = {
 }
 
 
-def verdicts(whole: xr.Dataset, findings: list[str], top: int | None) -> Iterator[str]:
+def verdicts(whole: xr.Dataset, findings: list[Finding], top: int | None) -> Iterator[str]:
     """The decisions, with any `findings` of further analyses, and then each prior's verdict."""
     kept = unfolded(whole, quantities=top is not None)
     group = taken(whole.drop_dims("point"), quantity=kept[1])
     judged = taken(group, prior=group["role"].values != "random effect")
     codes = judge(judged).code
     worst = codes.min(axis=1, initial=len(VERDICTS) - 1)
-    for text in (*conclusions(group), *findings, prior_findings(judged, codes)):
+    for text in (*gathered([*conclusions(group), *findings]), prior_findings(judged, codes)):
         yield paragraph(text, "lead")
     order = np.argsort(worst, kind="stable")
     rows, quantities = judged.drop_dims("quantity").isel(prior=order), group["quantity"].values
@@ -77,7 +89,8 @@ def _texts(group: xr.Dataset, *names: str) -> list[list[str]]:
 
 def _perturbation(role: str, perturbed: str, constraint: str) -> str:
     pooled = ", all elements together" if role.startswith("pooled") else ""
-    return f"{perturbed}{pooled}" + ("" if constraint == "none" else f", holding {constraint}")
+    held = "" if constraint == "none" else f", with {constraint.partition(' by ')[0]} held"
+    return f"{_PERTURBED[perturbed]}{pooled}{held}"
 
 
 def _prior_verdict(codes: np.ndarray, quantities: np.ndarray) -> Cell:
@@ -102,7 +115,8 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
     yield paragraph(
         "The norm and the shift are in the quantity's units, with their Monte Carlo errors. The "
         "shift is the largest move under an ordinary edit of the prior, and decides the verdict. "
-        "A large norm alone does not: a harmless vague prior has one."
+        "A large norm alone does not: a harmless vague prior has one. "
+        f"{about_shifts(group)}"
     )
     reliable = group["reliable"].to_pandas()
     codes = group["reliable"].copy(data=judge(group).code).to_pandas()
@@ -115,14 +129,14 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
                 for pair, norm, error in rows[["norm", "norm_mcse"]].itertuples()
             ],
             "Shift": list(map(number, rows["shift"], rows["shift_mcse"])),
-            "In posterior sds": list(map(number, rows["shift_sds"].round(2))),
+            "In sds": [Cell(or_blank(shift, "+z.2f"), "number") for shift in rows["shift_sds"]],
+            "Of the": [_STATISTICS.get(name, name) for name in rows["statistic"]],
             "Diagnosis": [
                 judgement(codes.at[pair], text) for pair, text in rows["diagnosis"].items()
             ],
         }
     )
-    if len(rows) < group["norm"].size:
-        total = group["norm"].size
+    if len(rows) < (total := (group if top is None else folded(group))["norm"].size):
         yield paragraph(f"Showing {len(rows):,} of {total:,} pairs, most sensitive first.", "note")
     yield heading("Figures")
     yield figure(
@@ -165,6 +179,10 @@ def _edit_methods(group: xr.Dataset) -> str:
     return " ".join(["The draws were reweighted under each edit.", *sentences])
 
 
+def _written(setting: object) -> str:
+    return ", ".join(map(str, setting)) if isinstance(setting, list) else str(setting)
+
+
 def methods(group: xr.Dataset) -> Iterator[str]:
     """A paragraph fit for a paper's methods section, and its limits."""
     chains, draws = json.loads(group.attrs["posterior_fingerprint"])["shape"]
@@ -197,5 +215,5 @@ def methods(group: xr.Dataset) -> Iterator[str]:
     stored = json.loads(group.attrs.get("settings", "{}"))
     settings = {name: value for name, value in stored.items() if value not in (None, "", [], {})}
     if settings:
-        written = "; ".join(f"{name} = {value}" for name, value in settings.items())
+        written = "; ".join(f"{name} = {_written(value)}" for name, value in settings.items())
         yield paragraph(f"Settings: {written}.", "note")

@@ -13,7 +13,7 @@ from pymc_sensitivity.results.comparison import (
     leading,
     main_quantities,
     moves,
-    read_what_if,
+    read_compared,
     with_decisions,
     with_outcomes,
 )
@@ -22,11 +22,10 @@ from pymc_sensitivity.results.data_influence import (
     influence_sizes,
     read_data_influence,
 )
+from pymc_sensitivity.results.decisions import Finding, decision_findings
 from pymc_sensitivity.results.migrate import kind_of, read_as
-from pymc_sensitivity.results.paragraph import decision_findings
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Element, label_coords
-from pymc_sensitivity.results.sweep import as_alternatives, tipping_statements
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Analysis:
     #: Which quantities keep their rows, however little room there is.
     main: Callable[[xr.Dataset], Any] | None = None
     #: What it found, in sentences that go with its table.
-    findings: Callable[[xr.Dataset], list[str]] = lambda _: []
+    findings: Callable[[xr.Dataset], list[Finding]] = lambda _: []
 
 
 def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
@@ -58,9 +57,7 @@ def _shift_in_sds(result: xr.Dataset) -> xr.DataArray:
 
 def _followed(sweep: xr.Dataset) -> Any:
     """A curve is shown whole, so at least one quantity keeps all its rows."""
-    return (
-        sweep["quantity"].isin(leading(sweep.swap_dims(value="alternative"), 1)["quantity"]).values
-    )
+    return sweep["quantity"].isin(leading(sweep, 1)["quantity"]).values[:, None]
 
 
 def _ease_of_tipping(result: xr.Dataset) -> xr.DataArray:
@@ -73,7 +70,7 @@ _BOUNDS_IN_SUMMARY = ("posterior_mean", "mean", "mean_mcse", "log_bayes_factor")
 _BOUNDS_IN_REPORT = ("prior", "quantity", "posterior_mean", "side", "mean", "log_bayes_factor")
 ANALYSES = {
     Kind.WHAT_IF: Analysis(
-        title="Under alternative priors",
+        title="Under the alternatives",
         about="A positive log Bayes factor means that the data favour the alternative.",
         caption="Each result in the nominal analysis and under each alternative.",
         dims=("alternative", "quantity"),
@@ -94,16 +91,16 @@ ANALYSES = {
         findings=decision_findings,
     ),
     Kind.SWEEP: Analysis(
-        title="Along one number",
+        title="Along",
         about="",
-        caption="Each result along the number, and the value at which each decision flips.",
+        caption="Each result over the range, and any value at which a decision flips.",
         dims=("quantity", "value"),
         in_summary=("mean", "mean_mcse", "median", "lower", "upper", "decision"),
         in_report=(),
         size=moves,
         needs=("shift", "posterior_sd"),
-        main=lambda result: _followed(result)[:, None],
-        findings=lambda result: tipping_statements(result.swap_dims(value="alternative")),
+        main=_followed,
+        findings=decision_findings,
     ),
     Kind.DATA_INFLUENCE: Analysis(
         title="Influential data",
@@ -205,10 +202,10 @@ def read_analysis(result: Any) -> tuple[Kind, Analysis, xr.Dataset]:
     result = read_as(result, kind, *analysis.needs, "reliable", "reason")
     if isinstance(result, xr.Dataset):
         if kind in (Kind.WHAT_IF, Kind.SWEEP):
+            result = with_decisions(read_compared(result, kind))
             if kind is Kind.SWEEP:
-                result = with_decisions(as_alternatives(result)).swap_dims(alternative="value")
-            else:
-                result = with_decisions(read_what_if(result))
+                along = json.loads(result.attrs["settings"])["along"]
+                analysis = replace(analysis, title=f"{analysis.title} {along}")
             if not (result["reliable"] & result["shift"].isnull()).any():
                 columns = tuple(name for name in analysis.in_summary if name != "median")
                 analysis = replace(analysis, in_summary=columns)

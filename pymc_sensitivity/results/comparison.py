@@ -1,4 +1,4 @@
-"""The result of `what_if` as it is shown: each quantity under the nominal prior and the others.
+"""The results of `what_if` and `sweep` as they are shown: each quantity, a row for each analysis.
 
 Tables, plots and sentences all read these rows, so that they withhold and round alike.
 """
@@ -20,13 +20,23 @@ from pymc_sensitivity.results.numbers import last_place, one_digit, to_place
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Names, as_list, match_names
 from pymc_sensitivity.stats.arrays import Bools
-from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS
+from pymc_sensitivity.stats.thresholds import (
+    EVENT_VARIANCE_TOLERANCE,
+    SIGNIFICANT_ERRORS,
+    UNSEEN_EVENT_ERRORS,
+)
 
 NOMINAL = "nominal"
 _STATISTICS = ("mean", "lower", "median", "upper")
-_OF_AN_ALTERNATIVE = ("alternative", "description", "method", "note", "log_bayes_factor")
+#: The dimension along which each kind of result departs from the nominal analysis.
+ROW_DIMS = {Kind.WHAT_IF: "alternative", Kind.SWEEP: "value", Kind.DATA_INFLUENCE: "unit"}
+# How the names start of the variables that are over only one of the two dimensions.
+_OF_A_QUANTITY = ("posterior_", "quantity", "decision_", "tipping_", "fewest", "removed_")
+_OF_A_ROW = (*ROW_DIMS.values(), "description", "method", "note", "log_bayes_factor")
 # A named variable with more elements is a family of effects, for which one element stands.
 _FEW_ELEMENTS = 12
+# In lower case, these would read as words.
+_ABBREVIATED_RATIOS = ("or", "hr", "rr", "irr")
 
 
 class Outcome(StrEnum):
@@ -57,6 +67,12 @@ class Row:
     outcome: Outcome
     #: Why it is withheld; empty if it is not.
     reason: str
+    end_errors: tuple[float, float] = (np.nan, np.nan)
+
+
+def decision_row(name: str, probability: float, mcse: float, required: float, reason: str) -> Row:
+    said = Outcome.NONE if reason else outcome(probability, mcse, required)
+    return Row(name, probability, mcse, np.nan, np.nan, said, reason)
 
 
 @dataclass(frozen=True)
@@ -71,16 +87,25 @@ class Comparison:
     rows: list[Row]
     #: The power of ten of the last digit that the errors support: of estimates, and of each end.
     places: tuple[int, ...] = (-3, -3, -3)
+    #: Whether it has noise of its own, as a new observation or a new group's effect has.
+    is_prediction: bool = False
+
+    @property
+    def estimand(self) -> str:
+        """Such as "posterior mean"."""
+        return f"{'predictive' if self.is_prediction else 'posterior'} {self.statistic}"
 
     def title(self, label: str | None = None) -> str:
         label = self.quantity if label is None else label
         if not self.is_ratio:
             return label
         logged = re.fullmatch(r"log[ _](.+)", label)
-        return logged[1] if logged else f"exp({label})"
+        if not logged:
+            return f"exp({label})"
+        return logged[1].upper() if logged[1] in _ABBREVIATED_RATIOS else logged[1]
 
     def estimate(self, row: Row) -> str:
-        if self.statistic == "probability" and row.mcse > 0:
+        if self.statistic == "probability":
             return _probability(row.estimate, row.mcse)
         return to_place(row.estimate, self.places[0])
 
@@ -94,50 +119,63 @@ class Comparison:
         """An estimate with its interval, or a probability with its error."""
         if self.statistic != "probability":
             return f"{self.estimate(row)} {self.interval(row)}"
-        if (estimate := self.estimate(row)).startswith(("<", ">")):
-            return estimate
-        return " ± ".join(filter(None, [estimate, one_digit(row.mcse)]))
+        return written_probability(row.estimate, row.mcse)
+
+
+def written_probability(value: float, mcse: float) -> str:
+    estimate = _probability(value, mcse)
+    if estimate.startswith(("<", ">")):
+        return estimate
+    return " ± ".join(filter(None, [estimate, one_digit(mcse)]))
 
 
 def _probability(value: float, mcse: float) -> str:
     """With digits of its own, since one near 0 or 1 is known best. Draws never show certainty."""
+    if not 0 < mcse < math.inf:
+        return to_place(value, -3)
     rounded = to_place(value, min(last_place(mcse), -2))
     if float(rounded) not in (0, 1):
         return rounded
-    # An event that no draw has may still have three times its error: the rule of three.
-    reach = min(value, 1 - value) + 3 * mcse
+    reach = min(value, 1 - value) + UNSEEN_EVENT_ERRORS * mcse
     place = min(math.ceil(math.log10(reach)), -1)
     bound = math.ceil(reach / 10**place) * 10**place
     return f"< {to_place(bound, place)}" if value < 0.5 else f"> {to_place(1 - bound, place)}"
 
 
-def read_what_if(result: Any) -> xr.Dataset:
-    """The result with both its dimensions, and with a value for all that format 1 lacks."""
+def read_compared(result: Any, kind: Kind) -> xr.Dataset:
+    """The result of `what_if` or `sweep`, with a value for all that format 1 lacks."""
     needed = [*_STATISTICS, *(f"posterior_{name}" for name in (*_STATISTICS, "sd"))]
-    result = read_as(result, Kind.WHAT_IF, *needed, "shift", "reliable", "reason", "method")
-    for dim in {"alternative", "quantity"} - {*result.dims}:
-        # Selecting one label took the dimension, and only some variables had it.
-        lost = [name for name in result.variables if name != dim and _is_over(str(name), dim)]
-        result = result.assign_coords({dim: [result[dim].item()]})
-        result = result.assign({name: result[name].expand_dims(dim) for name in lost})
+    own = ("description", "tipping_value", "tipping_reason") if kind is Kind.SWEEP else ()
+    result = read_as(result, kind, *needed, *own, "shift", "reliable", "reason", "method")
+    if kind is Kind.SWEEP and result["value"].size < 2:
+        raise SensitivityError("Pass the result of sweep with at least two of its values.")
+    result = with_both_dims(result)
     mean, variance = result["posterior_mean"], result["posterior_sd"] ** 2
     ends = result["posterior_lower"].isin([0, 1]) & result["posterior_upper"].isin([0, 1])
-    is_event = ends & (abs(variance - mean * (1 - mean)) <= 0.03 * variance)
+    is_event = ends & (abs(variance - mean * (1 - mean)) <= EVENT_VARIANCE_TOLERANCE * variance)
     unknown = "no alternative is reliable, and the result does not say if the nominal draws are"
     lacking = {
         "quantity_kind": xr.where(is_event, "probability", "continuous"),
         "quantity_role": xr.full_like(mean, "main", object),
         "decision_probability": mean * np.nan,
-        "posterior_reason": xr.where(result["reliable"].any("alternative"), "", unknown),
+        "posterior_reason": xr.where(result["reliable"].any(row_dim(result)), "", unknown),
         **{f"{name}_mcse": result[name] * np.nan for name in needed},
     }
     return result.assign({name: v for name, v in lacking.items() if name not in result})
 
 
-def _is_over(name: str, dim: str) -> bool:
-    if name.startswith(("posterior_", "quantity", "decision_")):
-        return dim == "quantity"
-    return dim == "alternative" or not name.startswith(_OF_AN_ALTERNATIVE)
+def row_dim(result: xr.Dataset) -> str:
+    return ROW_DIMS[Kind(result.attrs["kind"])]
+
+
+def with_both_dims(result: xr.Dataset) -> xr.Dataset:
+    """Selecting one label takes its dimension away, and only some variables had it."""
+    for dim in {row_dim(result), "quantity"} - {*result.dims}:
+        without = _OF_A_ROW if dim == "quantity" else _OF_A_QUANTITY
+        lost = [n for n in map(str, result.variables) if n != dim and not n.startswith(without)]
+        result = result.assign_coords({dim: [result[dim].item()]})
+        result = result.assign({name: result[name].expand_dims(dim) for name in lost})
+    return result
 
 
 def interval_name(result: xr.Dataset) -> str:
@@ -161,7 +199,7 @@ def _ranks(result: xr.Dataset) -> pd.DataFrame:
             "named": result["quantity_role"].values == "named",
             "effect": result["quantity_role"].values == "effect",
             "decision": result["decision_probability"].notnull().values,
-            "move": moves(result).where(result["reliable"], 0).max("alternative").values,
+            "move": moves(result).where(result["reliable"], 0).max(row_dim(result)).values,
         }
     ).sort_values("move", ascending=False, kind="stable")
     # Every variable shows one element before any shows two.
@@ -184,12 +222,17 @@ def leading(result: xr.Dataset, count: int, most: int | None = None) -> xr.Datas
     return result.isel(quantity=np.sort(ranks.index[: max(count, ranks["main"].sum())][:most]))
 
 
+def ratio_names(result: xr.Dataset) -> list[str]:
+    """The names that `ratios` may hold."""
+    return list(dict.fromkeys([*result["quantity_variable"].values, *result["quantity"].values]))
+
+
 def ratio_labels(result: xr.Dataset, ratios: Names) -> list[str]:
     """The quantities that some names stand for."""
     if not as_list(ratios):
         return []
     labels, variables = result["quantity"].values, result["quantity_variable"].values
-    names = match_names(ratios, list(dict.fromkeys([*variables, *labels])), argument="ratios")
+    names = match_names(ratios, ratio_names(result), argument="ratios")
     chosen = np.isin(labels, names) | np.isin(variables, names)
     if (events := chosen & (result["quantity_kind"].values == "probability")).any():
         raise SensitivityError(
@@ -200,12 +243,14 @@ def ratio_labels(result: xr.Dataset, ratios: Names) -> list[str]:
 
 def comparisons(result: xr.Dataset, ratios: list[str] | None = None) -> list[Comparison]:
     """One for each quantity. Those among `ratios` are exponentiated."""
+    dim = row_dim(result)
 
     def stacked(name: str) -> np.ndarray:
-        own = result[name].transpose("alternative", "quantity").values
+        own = result[name].transpose(dim, "quantity").values
         return np.vstack([result[f"posterior_{name}"].values, own]).T
 
-    names = [NOMINAL, *map(str, result["alternative"].values)]
+    names = [NOMINAL, *map(str, result["description" if dim == "value" else dim].values)]
+    predictions = json.loads(result.attrs.get("predictions", "[]"))
     reasons = stacked("reason").astype(object)
     columns = {
         name: np.where(reasons == "", stacked(name), np.nan)
@@ -223,6 +268,7 @@ def comparisons(result: xr.Dataset, ratios: list[str] | None = None) -> list[Com
         elif label in (ratios or ()) or np.isnan(own["mean"][reasons[at] == ""]).any():
             statistic = "median"
         blank = Comparison(str(label), statistic, label in (ratios or ()), required, [])
+        blank = replace(blank, is_prediction=label in predictions)
         found.append(_filled(blank, names, own, reasons[at]))
     return found
 
@@ -236,12 +282,11 @@ def _filled(blank: Comparison, names: list[str], own: dict[str, Any], reasons: A
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.exp(values)
             errors = errors * values
-    rows = [
-        Row(name, value, mcse, lower, upper, outcome(value, mcse, blank.required), str(reason))
-        for name, value, lower, upper, mcse, reason in zip(
-            names, *values, errors[0], reasons, strict=True
-        )
-    ]
+    rows = []
+    for at, (name, reason) in enumerate(zip(names, map(str, reasons), strict=True)):
+        (value, lower, upper), (mcse, *of_ends) = values[:, at], errors[:, at]
+        said = outcome(value, mcse, blank.required)
+        rows.append(Row(name, value, mcse, lower, upper, said, reason, tuple(of_ends)))
     places = blank.places if blank.statistic == "probability" else _places(values, errors)
     return replace(blank, rows=rows, places=places)
 

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pymc_sensitivity.results.numbers import to_precision
+from pymc_sensitivity.results.schema import COMPONENT_FAMILY
 from pymc_sensitivity.results.verdict import SENSITIVE
 from pymc_sensitivity.stats.thresholds import CONFLICT_LEVEL
 
@@ -94,14 +95,20 @@ def _conflict(group: xr.Dataset, row: int) -> str:
     return f"{sentence}; {caveat}." if caveat else f"{sentence}."
 
 
+def _weight(weight: float) -> str:
+    text = f"{weight:.2f}"
+    return {"0.00": "under 0.01", "1.00": "over 0.99"}.get(text, text)
+
+
 def _mixture(group: xr.Dataset, row: int) -> str:
     names = ("component_prior_weight", "component_weight", "component_conflict_pvalue")
+    figures = [group[name].values[row] for name in names]
+    families = group[COMPONENT_FAMILY].values[row]
     parts = []
-    for before, after, p in zip(*(group[name].values[row] for name in names), strict=True):
+    for family, before, after, p in zip(families, *figures, strict=True):
         if not math.isnan(before):
             verdict = f"in conflict, {_equals(p)}" if p < CONFLICT_LEVEL else _equals(p)
-            parts.append(
-                f"{before:.2f} to {after:.2f}" + ("" if math.isnan(p) else f" ({verdict})")
-            )
+            part = f"of {family} from {_weight(before)} to {_weight(after)}"
+            parts.append(part if math.isnan(p) else f"{part} ({verdict})")
     label = group["prior"].values[row]
-    return f"The data take the weights of the mixture on {label} from {', and from '.join(parts)}."
+    return f"In the mixture prior on {label}, the data take the weight {', and '.join(parts)}."

@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.results.comparison import Comparison, Outcome, Row, comparisons, outcome
+from pymc_sensitivity.results.comparison import (
+    Comparison,
+    Outcome,
+    Row,
+    comparisons,
+    decision_row,
+    with_both_dims,
+)
+from pymc_sensitivity.results.decisions import Finding, Statement
 from pymc_sensitivity.results.migrate import read_as
+from pymc_sensitivity.results.names import listed
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.stats.thresholds import AS_GOOD_AS_CERTAIN, SIGNIFICANT_ERRORS
 
 ALL_DATA = "all data"
 _SHIFTS = {"mean": "shift", **{name: f"{name}_shift" for name in ("lower", "median", "upper")}}
-_OF_A_QUANTITY = ("posterior_", "quantity", "decision_", "fewest", "removed_")
-_MOST_NAMED = 6
 
 
 def read_data_influence(result: Any) -> xr.Dataset:
     """The result with both its dimensions, even if a single label was selected."""
     result = read_as(result, Kind.DATA_INFLUENCE, *_SHIFTS.values(), "reliable", "reason")
-    for dim in {"unit", "quantity"} - {*result.dims}:
-        other = _OF_A_QUANTITY if dim == "unit" else ("unit", "method")
-        lost = [str(name) for name in result.variables if name != dim]
-        result = result.assign_coords({dim: [result[dim].item()]})
-        result = result.assign(
-            {n: result[n].expand_dims(dim) for n in lost if not n.startswith(other)}
-        )
-    return result.transpose("unit", "quantity")
+    return with_both_dims(result).transpose("unit", "quantity")
 
 
 def influence_sizes(result: xr.Dataset) -> xr.DataArray:
@@ -59,7 +59,7 @@ def compared_units(result: xr.Dataset, ratios: list[str] | None = None) -> Compa
         own[name] = result[f"posterior_{name}"] + result[shift]
         own[f"{name}_mcse"] = np.hypot(result[f"posterior_{name}_mcse"], result[f"{shift}_mcse"])
     own["mean_mcse"] = result["mean_mcse"]
-    [one] = comparisons(result.assign(own).rename(unit="alternative"), ratios)
+    [one] = comparisons(result.assign(own), ratios)
     return replace(one, rows=[replace(one.rows[0], name=ALL_DATA), *one.rows[1:]])
 
 
@@ -67,59 +67,52 @@ def removal_row(result: xr.Dataset, name: str) -> Row:
     """For a result of one decision: its probability without the units that `removed` marks."""
     names = ("removed_probability", "removed_probability_mcse", "decision_probability")
     probability, mcse, required = (result[own].item() for own in names)
-    said, reason = outcome(probability, mcse, required), result["removed_reason"].item()
-    return Row(name, probability, mcse, np.nan, np.nan, said, reason)
+    return decision_row(name, probability, mcse, required, result["removed_reason"].item())
 
 
 def unit_noun(result: xr.Dataset) -> str:
     return str(json.loads(result.attrs["settings"])["unit"])
 
 
-def influence_findings(result: xr.Dataset) -> list[str]:
+def influence_findings(result: xr.Dataset) -> list[Finding]:
     """A few sentences for each decision, and one about the units that have no figures."""
     decisions = np.flatnonzero(result["decision_probability"].notnull())
-    findings = [_statement(result.isel(quantity=[at])) for at in decisions]
+    findings: list[Finding] = [_statement(result.isel(quantity=[at])) for at in decisions]
     lost = ~result["reliable"] & (result["posterior_reason"] == "")
     if len(units := np.flatnonzero(lost.any("quantity"))):
         first = result["reason"].values[lost.values][0]
         findings.append(
             f"Some figures are withheld for {len(units):,} of the {result.sizes['unit']:,} "
             f"{unit_noun(result)}s, which may be the most influential: "
-            f"{_listed(result['unit'].values[units])}. For the first, {first}."
+            f"{listed(result['unit'].values[units])}. For the first, {first}."
         )
     return findings
 
 
-def _statement(result: xr.Dataset) -> str:
-    one, noun = compared_units(result.isel(unit=[0])), unit_noun(result)
-    nominal = one.rows[0]
-    subject = f"The decision “{one.quantity}” (a probability of at least {one.required:g})"
-    if nominal.reason:
-        return f"{subject} cannot be judged: {nominal.reason}."
-    if nominal.outcome is Outcome.TOO_CLOSE:
-        return f"{subject} is too close to call with all the data ({one.written(nominal)})."
-    opening = f"{subject} {nominal.outcome} with all the data ({one.written(nominal)})."
+def _statement(result: xr.Dataset) -> Statement:
+    one = compared_units(result.isel(unit=[0]))
+    is_settled = one.rows[0].outcome in (Outcome.HOLDS, Outcome.FAILS)
+    return Statement(one, _without_some(one, result) if is_settled else "")
+
+
+def _without_some(one: Comparison, result: xr.Dataset) -> str:
+    noun = unit_noun(result)
     removed, row = result["unit"].values[result["removed"].values[:, 0]], removal_row(result, "")
     count = result["removed_count"].item()
     if not count:
-        return f"{opening} No {noun} was seen to move it the other way, so no set was tried."
+        return f"No {noun} was seen to move it the other way, so no set was tried."
     if result["fewest"].notnull().item():
         which = f"{count:,} {noun}s" if count > 1 else f"one {noun}"
-        named = f" ({_listed(removed)})" if len(removed) == count else ""
+        named = f" ({listed(removed)})" if len(removed) == count else ""
         caution = " That is the fewest found; a smaller set may exist." if count > 1 else ""
-        return f"{opening} It {row.outcome} without {which}{named}: {one.written(row)}.{caution}"
+        return f"It {row.outcome} without {which}{named}: {one.written(row)}.{caution}"
     if row.reason:
         last = f"could not be judged: {row.reason}"
     else:
         state = "too close to call" if row.outcome is Outcome.TOO_CLOSE else "unchanged"
         last = f"left it {state} ({one.written(row)})"
     return (
-        f"{opening} No set of {noun}s was found to overturn it. Those that weigh most in its "
+        f"No set of {noun}s was found to overturn it. Those that weigh most in its "
         f"outcome were left out together, up to {count:,} of them, and the largest set {last}. "
         "Other sets were not tried."
     )
-
-
-def _listed(labels: Any) -> str:
-    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(labels[:_MOST_NAMED]) + more

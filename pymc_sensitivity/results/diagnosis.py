@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 from pymc_sensitivity.results.numbers import told_apart
 from pymc_sensitivity.results.schema import STATISTICS, EditStatus
 from pymc_sensitivity.results.verdict import NOT_ASSESSED, ROBUST, SENSITIVE, VERDICTS, Verdicts
-from pymc_sensitivity.stats.thresholds import ROUGH_SHARE, SENSITIVE_SHIFT
+from pymc_sensitivity.stats.thresholds import (
+    FARTHEST_EXTRAPOLATED,
+    ROUGH_SHARE,
+    SENSITIVE_SHIFT,
+    SIGNIFICANT_ERRORS,
+)
 
 _ACTIONS = {
     "scale halved": "halving the prior's scale",
@@ -28,7 +33,6 @@ _ACTIONS = {
     "narrowed": "narrowing the prior",
     "widened": "widening the prior",
 }
-_FARTHEST_QUOTED = 2.0
 _NAMES = {"lower": "95% interval's lower end", "upper": "95% interval's upper end"}
 
 
@@ -137,7 +141,7 @@ class Diagnoses:
         name = "probability" if chance else _NAMES.get(statistic, statistic)
         change = f"{action} {'raises' if shift > 0 else 'lowers'} the {name}"
         # An extrapolated value could lie outside the quantity's range, so none is quoted.
-        if self._first_order(pair) and sds > _FARTHEST_QUOTED:
+        if self._first_order(pair) and sds > FARTHEST_EXTRAPOLATED:
             return f"{change} further than the draws reach ({sds:.0f} sd to first order)"
         if self._first_order(pair):
             return f"{change} by roughly {sds:.2g} sd (to first order)"
@@ -168,7 +172,7 @@ class Diagnoses:
         limit, (size, error) = SENSITIVE_SHIFT[STATISTICS[cell[3]]], self._in_units(pair)
         margin = f"with an error of {error:.2f} against a limit of {limit}"
         required = self.stored["decision_probability"][pair[1]]
-        if not np.isnan(required) and abs(size) + 2 * error < limit:
+        if not np.isnan(required) and abs(size) + SIGNIFICANT_ERRORS * error < limit:
             error = self.stored["edit_probability_mcse"][cell[:3]]
             margin = f"with an error of {error:.1g} against the decision's {required:g}"
         if self.verdicts.tie[pair] and not self._is_format_1:

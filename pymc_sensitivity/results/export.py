@@ -9,8 +9,6 @@ import pandas as pd
 
 from pymc_sensitivity.results.table_writer import Cell, as_html, as_text
 
-#: In the column Analysis, an alternative that is known only by its priors.
-UNNAMED = "alternative"
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -57,15 +55,14 @@ class SupplementTable(pd.DataFrame):
         return self._escaped(for_spreadsheets).to_csv(path_or_buf, **(defaults | kwargs))
 
     def without_repeats(self) -> Self:
-        """As in print: a quantity heads its rows, and a named analysis gives its prior once."""
+        """As in print: a quantity heads its rows, and an analysis gives its prior once."""
         table = self.copy()
         if "Quantity" in self:
             table["Quantity"] = self["Quantity"].mask(
                 self["Quantity"] == self["Quantity"].shift(), ""
             )
         if "Analysis" in self and "Prior" in self:
-            again = self.duplicated(["Analysis", "Prior"]) & (self["Analysis"] != UNNAMED)
-            table["Prior"] = self["Prior"].mask(again, "")
+            table["Prior"] = self["Prior"].mask(self.duplicated(["Analysis", "Prior"]), "")
         return table
 
     def cells(self) -> list[list[Cell]]:

@@ -6,10 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.results.comparison import Outcome, outcome
+from pymc_sensitivity.results.comparison import (
+    Comparison,
+    Outcome,
+    decision_row,
+    written_probability,
+)
+from pymc_sensitivity.results.decisions import Finding, Statement
 from pymc_sensitivity.results.diagnosis import action
 from pymc_sensitivity.results.names import listed
-from pymc_sensitivity.results.numbers import told_apart, with_error
+from pymc_sensitivity.results.numbers import told_apart
 from pymc_sensitivity.results.schema import STATISTICS, EditStatus
 from pymc_sensitivity.results.selection import taken
 from pymc_sensitivity.results.verdict import ROBUST, SENSITIVE, UNRELIABLE, Reaches, in_parts
@@ -34,13 +40,20 @@ def prior_findings(group: xr.Dataset, codes: Ints) -> str:
 
     sensitive, unreliable, robust = (judged & (worst == c) for c in (SENSITIVE, UNRELIABLE, ROBUST))
     sentences = []
-    if sensitive.any():
-        columns = np.flatnonzero((codes[sensitive] == SENSITIVE).any(axis=0))
-        # Decisions first, and then scalars before the elements of vectors.
-        kinds = group["quantity_index"] != "{}", group["decision_probability"].isnull()
-        moved = group["quantity"].values[columns[np.lexsort([k.values[columns] for k in kinds])]]
-        priors = listed(named(sensitive))
-        sentences.append(f"Sensitive to the prior on {priors}: {listed(moved, most=4)}.")
+    # Priors share a sentence only if the same results are sensitive to them.
+    sharing: dict[bytes, Bools] = {}
+    for variable in dict.fromkeys(variables[sensitive]):
+        own = sensitive & (variables == variable)
+        key = (codes[own] == SENSITIVE).any(axis=0).tobytes()
+        sharing[key] = sharing.get(key, False) | own
+    for own in list(sharing.values())[:_MOST_NAMED]:
+        moved = _leading_first(group, (codes[own] == SENSITIVE).any(axis=0))
+        sentences.append(
+            f"Sensitive to the prior on {listed(named(own))}: {listed(moved, most=4)}."
+        )
+    if rest := list(sharing.values())[_MOST_NAMED:]:
+        priors = listed(named(np.logical_or.reduce(rest)))
+        sentences.append(f"Some results are also sensitive to the prior on {priors}.")
     if unreliable.any():
         sentences.append(f"The draws cannot judge the prior on {listed(named(unreliable), 'or')}.")
     if robust.any():
@@ -50,14 +63,23 @@ def prior_findings(group: xr.Dataset, codes: Ints) -> str:
     return " ".join(sentences) or "No selected prior carries a verdict."
 
 
-def conclusions(group: xr.Dataset) -> list[str]:
+def _leading_first(group: xr.Dataset, chosen: Bools) -> list[str]:
+    """The labels of some quantities: decisions, then scalars, then the elements of vectors."""
+    kinds = group["quantity_index"] != "{}", group["decision_probability"].isnull()
+    order = np.lexsort([kind.values[chosen] for kind in kinds])
+    return list(group["quantity"].values[chosen][order])
+
+
+def conclusions(group: xr.Dataset) -> list[Finding]:
     """Whether each decision holds under every edit; with none, which intervals cross zero."""
     of_means = group["quantity_statistic"].values
     group = taken(group, quantity=of_means == of_means[0]) if len(of_means) else group
     decisions = np.flatnonzero(group["decision_probability"].notnull().values)
     if not len(decisions):
         return list(_crossings(group))
-    texts = ["\n".join(_decision(group.isel(quantity=[at]))) for at in decisions[:_MOST_DECISIONS]]
+    texts: list[Finding] = [
+        _decision(group.isel(quantity=[at])) for at in decisions[:_MOST_DECISIONS]
+    ]
     if rest := len(decisions) - len(texts):
         texts.append(f"For the other {rest:,} decisions, select them with var_names or coords.")
     return texts
@@ -72,20 +94,20 @@ def _edit(group: xr.Dataset, prior: int, edit: int) -> str:
     return f"{group['prior'].values[prior]}: {words}"
 
 
-def _decision(group: xr.Dataset) -> Iterator[str]:
+def _decision(group: xr.Dataset) -> Statement:
     """For a group of one quantity."""
     name, required = group["quantity"].item(), group["decision_probability"].item()
     figures = group["posterior_mean"].item(), group["posterior_mean_mcse"].item()
     usable = group["draws_reliable"].values[:, 0].astype(bool)
-    if usable.size and not usable.any():
-        yield f"The decision “{name}” cannot be judged: {group['reason'].values[0, 0]}."
-        return
-    nominal = outcome(*figures, required)
-    state = "is too close to call" if nominal is Outcome.TOO_CLOSE else nominal
-    yield (
-        f"The decision “{name}” {state} under the nominal priors: its probability is "
-        f"{with_error(*figures)}, and it needs {required:g}."
+    reason = group["reason"].values[0, 0] if usable.size and not usable.any() else ""
+    one = Comparison(
+        name, "probability", False, required, [decision_row("", *figures, required, reason)]
     )
+    return Statement(one, "" if reason else "\n".join(_under_edits(group, one, usable)), "\n")
+
+
+def _under_edits(group: xr.Dataset, one: Comparison, usable: Bools) -> Iterator[str]:
+    nominal, margin = one.rows[0].outcome, one.rows[0].estimate - one.required
     if nominal is Outcome.TOO_CLOSE:
         yield "That is within two Monte Carlo errors, so sample more draws."
     found = Reaches.of(group)
@@ -94,17 +116,17 @@ def _decision(group: xr.Dataset) -> Iterator[str]:
     def edits(chosen: Bools) -> list[str]:
         chosen = np.broadcast_to(chosen, found.size.shape)[:, 0, :, 0] & usable[found.rows]
         cells = [(found.rows[row], found.edits[edit]) for edit, row in np.argwhere(chosen)]
-        cells.sort(key=lambda cell: np.sign(figures[0] - required) * np.nan_to_num(after[0][cell]))
+        cells.sort(key=lambda cell: np.sign(margin) * np.nan_to_num(after[0][cell]))
         texts = []
         for cell in cells:
             shown = group["edit_status"].values[cell] in (EditStatus.REWEIGHTED, EditStatus.MOVED)
-            figure = with_error(after[0][cell], after[1][cell]) if shown else ""
+            figure = written_probability(after[0][cell], after[1][cell]) if shown else ""
             texts.append(_edit(group, *cell) + (f", to {figure}" if figure else ""))
         return texts
 
     overturning, open_ = edits(found.overturns), edits(found.may_overturn & ~found.overturns)
     if overturning:
-        other_side = Outcome.FAILS if figures[0] >= required else Outcome.HOLDS
+        other_side = Outcome.FAILS if margin >= 0 else Outcome.HOLDS
         verb = f"{other_side} under" if nominal is Outcome.TOO_CLOSE else "is overturned by"
         yield from _bullets(f"It {verb}", overturning)
     if open_:

@@ -30,12 +30,12 @@ def about_folded(group: xr.Dataset, verdicts: Verdicts, rows: Bools, columns: Bo
     ]
     if not variables:
         return ""
-    sentences = [f"The single effects of {listed(list(dict.fromkeys(variables)))} are folded."]
+    sentences = [f"The single effects of {listed(dict.fromkeys(variables))} are not shown."]
     codes = verdicts.code[np.ix_(rows, ~columns)]
     worst, priors = codes.min(axis=1, initial=UNRELIABLE + 1), group["prior"].values[rows]
     for code, words in (
-        (SENSITIVE, "Some are sensitive to"),
-        (UNRELIABLE, "Some cannot be judged for"),
+        (SENSITIVE, "Some of them are sensitive to"),
+        (UNRELIABLE, "Some of them cannot be judged for"),
     ):
         if (worst == code).any():
             sentences.append(f"{words} the prior on {listed(priors[worst == code])}.")

@@ -45,7 +45,7 @@ def match_names(
     except re.error as error:
         raise SensitivityError(f"{argument}: invalid regular expression ({error}).") from error
     if not chosen:
-        raise SensitivityError(f"{argument}={names!r} selects none of {_quoted(available)}.")
+        raise SensitivityError(f"{argument}={names!r} selects none of {_as_code(available)}.")
     return list(dict.fromkeys(map(str, chosen)))
 
 
@@ -64,7 +64,7 @@ def not_among(name: Any, available: Sequence[str], total: int | None = None) -> 
     """Say that a name is unknown. `available` may be only the first of a `total`."""
     close = difflib.get_close_matches(str(name), available[:MOST_COMPARED], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"{name!r} is not among {_quoted(available, total)}.{hint}"
+    return f"{name!r} is not among {_as_code(available, total)}.{hint}"
 
 
 def listed(names: Iterable[str], joint: str = "and", most: int = 6) -> str:
@@ -75,7 +75,15 @@ def listed(names: Iterable[str], joint: str = "and", most: int = 6) -> str:
     return f" {joint} ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def _quoted(names: Sequence[str], total: int | None = None, most: int = 12) -> str:
+def all_of(names: Sequence[str]) -> str:
+    return listed(names, most=len(names))
+
+
+def quoted(name: str) -> str:
+    return f"“{name}”"
+
+
+def _as_code(names: Sequence[str], total: int | None = None, most: int = 12) -> str:
     total = total or len(names)
     rest = f" and {total - most} more" if total > most else ""
     return f"{list(names[:most])}{rest}"

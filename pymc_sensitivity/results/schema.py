@@ -107,6 +107,8 @@ COMPONENT_VARIABLES = {
     f"component_{name}": ("prior", "component")
     for name in ("prior_weight", "weight", "weight_mcse", "conflict_pvalue", "conflict_pvalue_mcse")
 }
+#: Beside them: each component as a distribution, or else by its median.
+COMPONENT_FAMILY = "component_family"
 
 #: Text coordinates beside the labels.
 COORDINATES = {

@@ -19,7 +19,7 @@ from pymc_sensitivity.results.folding import about_folded, unfolded
 from pymc_sensitivity.results.largest_rows import LargestRows
 from pymc_sensitivity.results.migrate import kind_of
 from pymc_sensitivity.results.predictive import select_observations
-from pymc_sensitivity.results.schema import STATISTICS
+from pymc_sensitivity.results.schema import STATISTICS, Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
 from pymc_sensitivity.results.table import SummaryTable, WordyTable
 from pymc_sensitivity.results.trace import read_result
@@ -59,7 +59,7 @@ def summary(
         figures, in which unreliable ones are withheld.
     top : int or None, default 20
         How many pairs to show; None for all. Priors that were not assessed are always added.
-        With a number, single random effects are folded unless they are selected.
+        With a number, single random effects are left out unless they are selected.
     var_names, filter_vars, coords : optional
         Select quantities, as in ArviZ.
     prior_var_names, prior_coords : optional
@@ -108,11 +108,11 @@ def summary(
         pairs = np.hstack([pairs, _single_effects(group, np.flatnonzero(single), top)])[:, :top]
     table = _table(group, verdicts, *pairs)
     table.lead = (
-        *conclusions(group),
+        *map(str, conclusions(group)),
         " ".join(filter(None, [prior_findings(group, verdicts.code), about])),
         *conflict_sentences(group),
     )
-    table.notes = _notes(group, verdicts.code[~single], pairs.shape[1], whole["norm"].size)
+    table.notes = _notes(group, verdicts.code[~single], pairs.shape[1])
     return table
 
 
@@ -126,12 +126,14 @@ def _analysis_table(
         result = select_observations(result, **selection)
     else:
         result = select(result, **selection, **priors)
+    if kind is Kind.SWEEP:  # Its rows are many, and printing keeps only the first.
+        result = result.sortby(result["decision_probability"].isnull())
     rows = LargestRows(analysis, result, top)
     present = [name for name in analysis.in_summary if name in result]
     names = [*analysis.dims, *present, "reliable", "reason"]
     table = WordyTable({name: rows[name] for name in names}).set_index(list(analysis.dims))
     skipped = json.loads(result.attrs.get("not_assessed", "{}"))
-    table.lead = tuple(analysis.findings(result))
+    table.lead = tuple(map(str, analysis.findings(result)))
     table.notes = (
         *filter(None, [_showing(len(rows), rows.total, "rows")]),
         *(f"Not assessed: {name} ({why})." for name, why in skipped.items()),
@@ -231,21 +233,27 @@ def _index(labels: list[list[str]]) -> pd.MultiIndex:
     return pd.MultiIndex(levels, codes, names=["prior", "quantity"])
 
 
-def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int, total: int) -> tuple[str, ...]:
+def about_shifts(group: xr.Dataset) -> str:
+    """The limits that make a pair sensitive."""
+    limits = (
+        f"Sensitive means {SENSITIVE_SHIFT['mean']} posterior sds for the mean or sd, or "
+        f"{SENSITIVE_SHIFT['lower']} for an end of the 95% interval."
+    )
+    if "edit_probit_shift" not in group:
+        return limits
+    return f"{limits} A probability's shift is on the probit scale, with the mean's limit."
+
+
+def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, ...]:
     counts = np.bincount(codes.ravel(), minlength=len(VERDICTS))
     tally = ", ".join(f"{n:,} {name}" for name, n in zip(VERDICTS, counts, strict=True) if n)
     singles = group["norm"].size - codes.size
     counted = [f"Verdicts: {tally or 'none'}."]
     if singles:
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
-    counted.append(_showing(n_shown, total, "pairs"))
+    counted.append(_showing(n_shown, group["norm"].size, "pairs"))
     notes = [" ".join(filter(None, counted))]
-    on_probit = ", or for a probability on the probit scale" if "edit_probit_shift" in group else ""
-    notes.append(
-        "shift_sds: how far an ordinary edit of the prior moves that statistic, in posterior "
-        f"sds{on_probit}. Sensitive means {SENSITIVE_SHIFT['mean']} for the mean or sd, or "
-        f"{SENSITIVE_SHIFT['lower']} for the lower or upper end of the 95% interval."
-    )
+    notes.append(f"shift_sds: how far an ordinary edit moves that statistic. {about_shifts(group)}")
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")
     if untested := json.loads(group.attrs.get("settings", "{}")).get("draws_untested"):

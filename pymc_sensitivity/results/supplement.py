@@ -12,15 +12,14 @@ from pymc_sensitivity.results.comparison import (
     comparisons,
     interval_name,
     ratio_labels,
-    read_what_if,
+    read_compared,
 )
-from pymc_sensitivity.results.export import UNNAMED, SupplementTable
+from pymc_sensitivity.results.export import SupplementTable
 from pymc_sensitivity.results.migrate import kind_of
 from pymc_sensitivity.results.numbers import one_digit
 from pymc_sensitivity.results.paragraph import nominal_priors, write_up
 from pymc_sensitivity.results.schema import Kind
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names, select
-from pymc_sensitivity.results.sweep import as_alternatives, sweep_paragraph
 
 
 class Supplement(NamedTuple):
@@ -65,8 +64,7 @@ def supplement(
     >>> table, paragraph = pms.supplement(result)
     >>> latex = table.to_latex(caption="Sensitivity to the prior", label="tab:priors")
     """
-    is_sweep = kind_of(result) is Kind.SWEEP
-    result = as_alternatives(result) if is_sweep else read_what_if(result)
+    result = read_compared(result, Kind.SWEEP if kind_of(result) is Kind.SWEEP else Kind.WHAT_IF)
     as_ratios = ratio_labels(result, ratios)
     result = select(result, var_names=var_names, filter_vars=filter_vars, coords=coords)
     if var_names is not None:
@@ -74,8 +72,7 @@ def supplement(
             quantity_role=xr.full_like(result["quantity"], "named", object)
         )
     compared = comparisons(result, as_ratios)
-    paragraph = sweep_paragraph(result) if is_sweep else write_up(result, compared)
-    return Supplement(tabulated(result, compared), paragraph)
+    return Supplement(tabulated(result, compared), write_up(result, compared))
 
 
 def tabulated(result: xr.Dataset, compared: list[Comparison]) -> SupplementTable:
@@ -85,17 +82,23 @@ def tabulated(result: xr.Dataset, compared: list[Comparison]) -> SupplementTable
 
 
 def _rows(result: xr.Dataset, one: Comparison) -> Iterator[dict[str, str]]:
-    priors = [", ".join(nominal_priors(result)), *result["description"].values]
+    names = [row.name for row in one.rows]
+    priors = [", ".join(nominal_priors(result)), *map(str, result["description"].values)]
+    if names[1:] == priors[1:]:  # Each analysis is known by its change, so one column says both.
+        names[0] += f" ({priors[0]})" if priors[0] else ""
+        priors = [""] * len(names)
     methods = ["original fit", *result["method"].values]
+    statistic = one.estimand.removeprefix("posterior ")
     needs = f" ≥ {one.required:g}" if np.isfinite(one.required) else ""
-    for row, prior, method in zip(one.rows, priors, methods, strict=True):
+    for row, name, prior, method in zip(one.rows, names, priors, methods, strict=True):
         yield {
-            "Quantity": f"{one.title()} ({one.statistic}{needs})",
-            "Analysis": UNNAMED if row.name == prior else row.name,
-            "Prior": str(prior),
+            "Quantity": f"{one.title()} ({statistic}{needs})",
+            "Analysis": name,
+            "Prior": prior,
             "Estimate": "withheld" if row.reason else one.estimate(row),
             f"{interval_name(result)} interval": one.interval(row),
             "MC error": one_digit(row.mcse),
+            "MC errors of ends": ", ".join(filter(None, map(one_digit, row.end_errors))),
             "Decision": row.outcome.value,
             "Method": str(method),
             "Why withheld": row.reason,

@@ -12,6 +12,8 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.probabilities import probit_error
 from pymc_sensitivity.stats.thresholds import (
+    EXTRAPOLATION_MARGIN,
+    NONZERO_ERRORS,
     ROBUST_MARGIN,
     SENSITIVE_SHIFT,
     SIGNIFICANT_ERRORS,
@@ -21,9 +23,6 @@ from pymc_sensitivity.stats.thresholds import (
 #: Values of `Verdicts.code`, by position, the most pressing first.
 VERDICTS = ("sensitive", "unreliable", "robust", "not assessed")
 SENSITIVE, UNRELIABLE, ROBUST, NOT_ASSESSED = range(4)
-
-# The first-order figures of format 1 have errors that ignore their bias, which can be this factor.
-_EXTRAPOLATION_MARGIN = 2.0
 
 
 class Verdicts(NamedTuple):
@@ -100,11 +99,12 @@ class Reaches:
         # A family's verdict was first order by definition, so it takes no margin.
         family = (group["role"].values[rows] == "pooled random effect")[:, None]
         extrapolated = (status == EditStatus.FIRST_ORDER) & ~family
-        margin = np.where(extrapolated, _EXTRAPOLATION_MARGIN, 1).astype(np.float32)
+        margin = np.where(extrapolated, EXTRAPOLATION_MARGIN, 1).astype(np.float32)
         # The margin is for the part of a shift that is not noise.
         assumed = np.fmax(size, margin * (size - error))
-        beyond = (size - error > 1) & (size > 3 * error) & ~rough | overturns
-        open_ = (assumed > 1) | (assumed + 2 * error > ROBUST_MARGIN) | np.isinf(error) | doubtful
+        beyond = (size - error > 1) & (size > NONZERO_ERRORS * error) & ~rough | overturns
+        at_most = assumed + SIGNIFICANT_ERRORS * error
+        open_ = (assumed > 1) | (at_most > ROBUST_MARGIN) | np.isinf(error) | doubtful
         may_overturn = doubtful | at_stake | (np.isinf(error) & decisions)
         return cls(
             rows,

@@ -24,6 +24,17 @@ FARTHEST_SCREENED = 2.0
 #: With this share of a posterior unseen, all that lies past an end of its interval may be. A
 #: shift's bias may then be as large as the shift, and below it is taken to be in proportion.
 WHOLLY_ROUGH = 0.025
+#: A sensitive shift is also this many errors from zero. Convention: it is the largest of many.
+NONZERO_ERRORS = 3
+#: An event that no draw has may still have this many times its error: the rule of three.
+UNSEEN_EVENT_ERRORS = 3
+#: The first-order figures of format 1 have errors that ignore their bias, which can be this factor.
+EXTRAPOLATION_MARGIN = 2.0
+#: Such a figure is said to be out of the draws' reach beyond this many posterior sds. Convention.
+FARTHEST_EXTRAPOLATED = 2.0
+#: Format 1 does not mark events. Their variance is p(1 - p) within this share, as n / (n - 1) is
+#: near enough to 1 from the fewest draws on.
+EVENT_VARIANCE_TOLERANCE = 0.03
 
 # Chains
 

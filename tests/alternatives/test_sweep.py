@@ -115,7 +115,7 @@ def test_no_flip_is_claimed_only_where_every_value_is_answered(swept):
     idata, model, _ = swept
     held = pms.sweep(idata, "x.sigma", [0.8, 2], decisions=positive(model), model=model)
     assert held["tipping_reason"].sel(quantity="positive") == ""
-    assert "holds at every value from 0.8 to 2" in pms.supplement(held).paragraph
+    assert "holds at every value of x.sigma from 0.8 to 2" in pms.supplement(held).paragraph
     stored = {"positive": pms.Decision(idata.posterior["x"].copy() > 0, 0.9)}
     unknown = pms.sweep(idata, "x.sigma", [0.01, 1], decisions=stored, model=model)
     assert np.isnan(unknown["tipping_value"]).all()
@@ -133,7 +133,12 @@ def test_it_is_shown_saved_and_repeated(swept, tmp_path):
     table = pms.summary(saved)
     assert table.shape[0] == 42
     assert "It flips at x.sigma = 0.3" in repr(table)
-    assert "and holds above that" in pms.supplement(saved).paragraph
+    assert table.index[0][0] == "positive"
+    written, paragraph = pms.supplement(saved)
+    assert "and holds above that" in paragraph and "The posterior mean of x is" in paragraph
+    first = f"x.sigma = {saved['value'].values[0]:.4g}"
+    assert written["Analysis"][1] == first and "Prior" not in written
+    assert f"The interval includes 0 at {first} to x.sigma = " in paragraph
     assert len(pms.supplement(saved.sel(quantity="x")).table) == 22
     axes = pms.plot_sweep(saved).viz["figure"].item().axes
     assert [axis.get_xscale() for axis in axes] == ["log", "log"]

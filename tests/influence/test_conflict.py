@@ -152,7 +152,10 @@ def test_each_component_of_a_mixture():
     assert (abs(got["component_weight"] - weights) < 3 * got["component_weight_mcse"]).all()
     mid_p = 2 * predictive.sf(14) + predictive.pmf(14)
     assert got["component_conflict_pvalue"].values == pytest.approx(mid_p, rel=0.2)
-    assert not got["conflict"] and "from 0.80 to 0.04 (in conflict" in repr(pms.summary(group))
+    assert not got["conflict"]
+    said = pms.summary(group).lead[-1]
+    assert "of Beta(11, 32) from 0.80 to 0.04 (in conflict" in said
+    assert "of Beta(1, 1) from 0.20 to 0.96 (p = " in said
 
 
 def test_a_long_vector_allows_for_its_length_and_costs_no_following(monkeypatch):

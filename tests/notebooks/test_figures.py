@@ -18,8 +18,6 @@ from tests.notebooks.references import ALONE, BORROWED, DRUG, MU, bcg_mass, bcg_
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 STORED = pd.read_csv(references.PATH, index_col=["notebook", "analysis", "quantity"]).sort_index()
-#: The tables give no error for an interval's ends, so it is taken as that of so many draws.
-EFFECTIVE_DRAWS = 2000
 
 
 def outputs(notebook, kind):
@@ -64,10 +62,13 @@ def check_row(row, truth, statistic):
         holds = truth["mean"] >= float(statistic.split()[-1])
         assert row["Decision"] in ("holds" if holds else "fails", "too close to call")
         return
-    fewer = truth["sd"] / EFFECTIVE_DRAWS**0.5 / truth["mean_mcse"]
-    ends = row["95% interval"].strip("()").split(", ")
-    for text, name in zip(ends, ("lower", "upper"), strict=True):
-        check(text, name, 4 * fewer * truth[f"{name}_mcse"])
+    ends, errors = row["95% interval"].strip("()"), row["MC errors of ends"]
+    for name, text, own in zip(
+        ("lower", "upper"), ends.split(", "), errors.split(", "), strict=True
+    ):
+        error = float(own) / (np.exp(truth[name]) if is_ratio else 1)
+        assert error < 0.15 * truth["sd"]
+        check(text, name, 4 * np.hypot(error, truth[f"{name}_mcse"]))
 
 
 @pytest.mark.parametrize("notebook", STORED.index.unique("notebook"))
@@ -78,9 +79,8 @@ def test_every_row_of_the_supplement(notebook):
     seen = set()
     for _, row in table.iterrows():
         quantity, statistic = re.fullmatch(r"(.*) \((.*)\)", row["Quantity"]).groups()
-        analysis = row["Analysis"]
-        if analysis not in truths.index:  # A sweep's rows go by their values.
-            analysis = row["Prior"] or table["Prior"][0]
+        # A sweep's rows go by their values.
+        analysis = re.sub(r"nominal \((.*)\)", r"\1", row["Analysis"])
         check_row(row, truths.loc[analysis, quantity], statistic)
         seen.add((analysis, quantity))
     assert seen == set(truths.index)

@@ -33,7 +33,7 @@ def test_of_many_rows_those_with_a_verdict_are_drawn_and_the_rest_counted():
     assert set(collection.viz["prior"].values) == {"tau", "alpha"}
     assert list(collection.viz["quantity"].values) == ["q0"]
     caption = collection.viz["figure"].item().get_suptitle()
-    assert caption == "Showing 2 of 302 priors and 1 of 30 quantities"
+    assert caption == "Showing 1 of 30 quantities. Single random effects are left out"
 
 
 def test_a_column_can_share_its_vertical_scale():

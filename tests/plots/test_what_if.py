@@ -32,6 +32,21 @@ def test_draws_both_priors_and_withholds_what_is_unreliable(result):
     assert reason in figure.get_suptitle().replace("\n", " ")
 
 
+@pytest.mark.parametrize("exactly", [True, False])
+def test_a_deterministic_has_its_implied_prior_drawn(exactly):
+    with pm.Model() as model:
+        a, b = pm.Normal("a", 0, 0.3), pm.Normal("b", 0, 0.4)
+        pm.Deterministic("r", pm.math.exp(-a if exactly else a + b))
+    draws = np.random.default_rng(0).normal(0, [0.3, 0.4], (4000, 2))
+    idata = trace(a=draws[:, 0], b=draws[:, 1])
+    result = pms.what_if(idata, {"r": pm.LogNormal.dist(0, 0.27)}, model=model, var_names="a")
+    axis = pms.plot_what_if(result).viz["figure"].item().axes[0]
+    assert axis.get_title() == "prior of r"
+    for line, sd in zip(axis.lines, (0.3 if exactly else 0.5, 0.27), strict=True):
+        truth = stats.lognorm.pdf(line.get_xdata(), sd)
+        np.testing.assert_allclose(line.get_ydata(), truth, atol=0.001 if exactly else 0.06)
+
+
 def test_default_panels_cover_every_variable(result):
     collection = pms.plot_what_if(result.sel(alternative="$near"))
     panels = collection.data["panel"].values.tolist()

@@ -10,6 +10,7 @@ import pytest
 import pymc_sensitivity as pms
 from pymc_sensitivity.errors import StaleResultError
 from pymc_sensitivity.results.numbers import with_error
+from tests.alternatives.test_what_if import located
 from tests.results import made_up
 from tests.traces import trace_of
 
@@ -113,6 +114,23 @@ def test_further_results_get_their_sections(tmp_path):
             pms.report(idata, tmp_path / "page.html", results=result)
     with pytest.raises(pms.SensitivityError, match="results takes"):
         pms.report(idata, tmp_path / "page.html", results=[wider])
+
+
+def test_ratios_are_exponentiated_wherever_a_result_has_them(tmp_path):
+    idata, model = located()
+    pms.compute_sensitivity(idata, model=model, budget=0)
+    odds = {"log odds": model["x"]}
+    named = pms.what_if(idata, {"x.sigma": 1.5}, model=model, quantities=odds)
+    along = pms.sweep(idata, "x.sigma", [1.5, 2], model=model, var_names="x")
+    path = tmp_path / "page.html"
+    page = Page(pms.report(idata, path, results=[named, along], ratios=["log odds", "x"]))
+    for result, name in ((named, "log odds"), (along, "x")):
+        assert pms.supplement(result, ratios=name).paragraph in page.text
+    *_, forest, densities, curve = page.figure_texts()
+    assert "odds" in forest & densities and "exp(x)" in curve
+    for results, said in (([named], "not among"), ([], "needs a result of what_if")):
+        with pytest.raises(pms.SensitivityError, match=said):
+            pms.report(idata, path, results=results, ratios="x")
 
 
 @pytest.mark.parametrize(

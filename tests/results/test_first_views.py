@@ -6,6 +6,10 @@ import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.results.decisions import decision_findings, gathered
+from pymc_sensitivity.results.findings import conclusions
+from pymc_sensitivity.results.trace import read_result
+from tests.results import made_up
 from tests.traces import trace_of
 
 N, GROUPS = 8000, 6
@@ -29,7 +33,7 @@ def test_the_edits_that_overturn_a_decision_are_named(tmp_path):
     idata, model = one_effect(1.245)
     decisions = {"works": pms.Decision(model["effect"] > 0, 0.967)}
     text = lead(idata, model, decisions=decisions)
-    assert text.startswith("The decision “works” holds under the nominal priors")
+    assert text.startswith("The decision “works” holds in the nominal analysis")
     assert "overturned by 1 ordinary edit:\n• effect: halving the prior's scale" in text
     assert repr(pms.summary(idata)).startswith("The decision")
     rivals = {"sceptic": {"effect.sigma": 0.3}, "vague": {"effect.sigma": 3}}
@@ -37,6 +41,16 @@ def test_the_edits_that_overturn_a_decision_are_named(tmp_path):
     assert "overturned under “sceptic”" in pms.summary(named).lead[0]
     page = pms.report(idata, tmp_path / "a.html", results=[named]).read_text()
     assert page.index("overturned by") < page.index("overturned under") < page.index("<table")
+    assert page[: page.index("<table")].count("The decision") == 1
+
+
+def test_a_report_keeps_apart_two_decisions_of_one_name():
+    idata, model = one_effect(1.245)
+    first, second = ({"works": pms.Decision(model["effect"] > at, 0.9)} for at in (0, 0.2))
+    pms.compute_sensitivity(idata, model=model, decisions=first, budget=0)
+    named = pms.what_if(idata, {"effect.sigma": 0.9}, decisions=second, model=model)
+    statements = [*conclusions(read_result(idata)), *decision_findings(named)]
+    assert [text.count("The decision “works” holds") for text in gathered(statements)] == [1, 1]
 
 
 def test_a_decision_holds_under_every_edit_only_if_all_were_judged():
@@ -80,10 +94,29 @@ def test_single_effects_are_folded_until_asked_for(grouped):
     table = pms.summary(grouped)
     assert set(table.index.get_level_values("quantity")) == {"mu", "slope", "tau"}
     assert set(table.index.get_level_values("prior")) == {"mu", "slope", "tau", "z"}
-    assert "z and theta are folded." in table.lead[-1]
+    assert "z and theta are not shown." in table.lead[-1]
+    assert "Showing 2 of 12 pairs" in repr(pms.summary(grouped, top=2))
     assert len(pms.summary(grouped, top=None)) == grouped["sensitivity"]["norm"].size
     assert ("mu", "theta[0]") in pms.summary(grouped, var_names="theta").index
     assert ("z[0]", "mu") in pms.summary(grouped, prior_var_names="z", var_names="mu").index
+
+
+def test_no_prior_is_named_beside_a_result_that_it_does_not_move():
+    group = made_up.group()
+    group["edit_shift"][1, 1, 1, 0] = 0.9
+    said = "Sensitive to the prior on tau: tau. Sensitive to the prior on alpha: g."
+    assert said in pms.summary(group).lead[-1]
+    group["edit_shift"][:2, :, 1, 0] = 0.9
+    assert "Sensitive to the prior on tau and alpha: tau and g." in pms.summary(group).lead[-1]
+
+
+def test_a_figure_keeps_a_decision_and_counts_no_single_effect():
+    group = made_up.group()
+    group["decision_probability"][1] = 0.9
+    collection = pms.plot_norms(group, max_quantities=1)
+    assert collection.data["quantity"].values.tolist() == ["g"]
+    caption = collection.viz["figure"].item().get_suptitle()
+    assert caption == "Showing 1 of 2 quantities. Single random effects are left out"
 
 
 def test_each_prior_has_a_row_before_any_has_many(grouped):

@@ -142,7 +142,7 @@ def crowded():
 def test_random_effects_do_not_bury_the_rest():
     table = pms.summary(crowded())
     assert list(table.index[:-1]) == [("mu", "mu"), ("a", "mu"), ("tau", "mu")]
-    assert table.lead[-1].endswith("a are folded. Some are sensitive to the prior on tau.")
+    assert table.lead[-1].endswith("shown. Some of them are sensitive to the prior on tau.")
     assert table["diagnosis"].iloc[-1] == "not assessed: improper prior"
     assert list(pms.summary(crowded(), top=None).index[:2]) == [("mu", "mu"), ("tau", "a[0]")]
 

@@ -73,7 +73,30 @@ def test_the_table_agrees_with_the_closed_form(result):
 def test_the_nominal_row_has_what_each_kind_of_alternative_replaces():
     idata, model = located()
     result = pms.what_if(idata, [{"x.sigma": 1.5}, {"x": "scale doubled"}], model=model)
-    assert pms.supplement(result).table["Prior"][0] == "x.sigma = 2, x ~ Normal(0, 2)"
+    assert pms.supplement(result).table["Analysis"].tolist() == [
+        "nominal (x.sigma = 2, x ~ Normal(0, 2))",
+        "x.sigma = 1.5",
+        "x ~ Normal(0, 4)",
+    ]
+
+
+def test_the_ends_have_the_errors_of_a_quantile(result):
+    """Of independent draws, that is sqrt(p (1 - p) / n) over the density there."""
+    truth = exact(0, 2)
+    error = np.sqrt(0.025 * 0.975 / 8000) / truth.pdf(truth.ppf(0.025))
+    errors = pms.supplement(result).table["MC errors of ends"]
+    assert list(map(float, errors[0].split(", "))) == pytest.approx([error] * 2, rel=0.5)
+    assert errors[3] == errors[4] == ""
+
+
+def test_only_a_quantity_with_noise_of_its_own_has_a_prediction_interval():
+    idata, model = located()
+    quantities = {"twice": 2 * model["x"], "next": pm.Normal.dist(model["x"], 1)}
+    result = pms.what_if(idata, {"x.sigma": 1.8}, model=model, quantities=quantities)
+    table, paragraph = pms.supplement(result)
+    assert table["Quantity"].unique().tolist() == ["twice (mean)", "next (predictive mean)"]
+    said = re.findall(r"The (\w+) mean of (\w+) is \S+ \(95% (\w+) interval", paragraph)
+    assert said == [("posterior", "twice", "credible"), ("predictive", "next", "prediction")]
 
 
 def test_the_nominal_errors_are_those_of_independent_draws(result):
@@ -97,7 +120,7 @@ def test_a_ratio_drops_the_log_from_its_name():
     named = dict.fromkeys(["log odds ratio", "log_hr", "logit"], model["x"])
     result = pms.what_if(idata, {"x": pm.Normal.dist()}, model=model, quantities=named)
     titles = pms.supplement(result, ratios=list(named)).table["Quantity"].unique().tolist()
-    assert titles == ["odds ratio (median)", "hr (median)", "exp(logit) (median)"]
+    assert titles == ["odds ratio (median)", "HR (median)", "exp(logit) (median)"]
 
 
 def test_the_paragraph_names_the_widest_interval_and_one_that_changes_sides():
@@ -108,10 +131,12 @@ def test_the_paragraph_names_the_widest_interval_and_one_that_changes_sides():
     for ratios, null in [(None, 0), ("x", 1)]:
         table, paragraph = pms.supplement(result, ratios=ratios)
         wide, high = table["95% interval"][2:]
-        assert f"The widest interval was {wide}, under “wide”." in paragraph
-        assert f"The interval excluded {null} under “high” {high}, unlike" in paragraph
+        assert f"The widest interval is {wide}, under “wide”." in paragraph
+        assert f"The interval excludes {null} under “high” {high}, unlike" in paragraph
     plain = pms.supplement(result.sel(alternative=["low", "wide"])).paragraph
     assert "widest" not in plain and "unlike" not in plain
+    noisy = result.assign(upper_mcse=result["upper_mcse"] + 0.5)
+    assert "widest" not in pms.supplement(noisy).paragraph
 
 
 def test_no_probability_is_written_as_certain():
@@ -120,7 +145,7 @@ def test_no_probability_is_written_as_certain():
     result = pms.what_if(idata, {"x": pm.Normal.dist(0, 1.8)}, model=model, quantities=events)
     table, paragraph = pms.supplement(result)
     assert table["Estimate"].tolist() == ["> 0.999"] * 2 + ["< 0.001"] * 2
-    assert "always was > 0.999 in" in paragraph
+    assert "always is > 0.999 in" in paragraph
 
 
 def test_the_median_stands_in_for_a_mean_that_does_not_exist():
@@ -138,7 +163,7 @@ def test_the_median_stands_in_for_a_mean_that_does_not_exist():
 
 def test_the_paragraph_says_only_what_was_shown(result):
     paragraph = pms.supplement(result).paragraph
-    for said in ("held under “keen”", "overturned under “wary”", "not be judged under “unmixed”"):
+    for said in ("holds under “keen”", "overturned under “wary”", "not be judged under “unmixed”"):
         assert said in paragraph
     assert pms.__version__ in paragraph and "No reliable result" in paragraph
     assert "every" not in pms.supplement(result.sel(alternative=["keen", "unmixed"])).paragraph

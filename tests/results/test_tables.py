@@ -122,4 +122,4 @@ def test_one_report_takes_every_kind_of_result(tmp_path):
     results.append(pms.sweep(idata, "a.sigma", [0.9, 1.1], model=model))
     results.append(pms.data_influence(idata, model=model, var_names="a"))
     page = pms.report(idata, tmp_path / "report.html", results=[*results, levels]).read_text()
-    assert all(f"<h2>{analysis.title}</h2>" in page for analysis in ANALYSES.values())
+    assert all(f"<h2>{analysis.title}" in page for analysis in ANALYSES.values())
