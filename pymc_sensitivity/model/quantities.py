@@ -23,6 +23,7 @@ from pymc_sensitivity.model.quantity_defaults import (
     varying_elements,
 )
 from pymc_sensitivity.model.quantity_sources import Source, derived_source, named_source
+from pymc_sensitivity.model.simulation import new_effects
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.results.selection import (
     Coords,
@@ -84,8 +85,15 @@ class Quantities:
         }
 
     def predictions(self) -> list[str]:
-        """The labels of those with noise of their own, such as new observations."""
-        noisy = {s.name for s, _ in self._chosen if s.simulation is not None or s.drawn}
+        """The labels of those with noise of their own, such as new observations or effects."""
+        model = self._fit.model
+        new, free = new_effects(model), set(model.free_RVs)
+
+        def is_noisy(source: Source) -> bool:
+            read = sources([source.expr], free) if new and source.expr is not None else []
+            return source.simulation is not None or bool(source.drawn) or not new.isdisjoint(read)
+
+        noisy = {source.name for source, _ in self._chosen if is_noisy(source)}
         return [element.label for element in self.elements if element.variable in noisy]
 
     @cached_property

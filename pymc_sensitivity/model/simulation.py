@@ -49,6 +49,12 @@ def added_after_sampling(fit: Fit) -> set[Variable]:
     return lost - informed_by_data(fit.model) if lost else lost
 
 
+def new_effects(model: pm.Model) -> set[Variable]:
+    """The free variables with no data below them, whose parents the data inform."""
+    informed, free = informed_by_data(model), set(model.free_RVs)
+    return {v for v in free - informed if not informed.isdisjoint(parents_of(v, free))}
+
+
 class Simulation:
     """An expression given the sampled variables. All else that is random in it is drawn anew."""
 

@@ -144,7 +144,7 @@ def _intervals(one: Comparison, is_sweep: bool) -> Iterator[str]:
     if crossed := [row for row in answered if (row.lower < null < row.upper) != includes]:
         where = "under " + all_of([f"{quoted(row.name)} {one.interval(row)}" for row in crossed])
         if is_sweep:
-            where = f"at {_runs(others, crossed)}"
+            where = _runs(others, crossed)
         verb = "excludes" if includes else "includes"
         yield f"The interval {verb} {null} {where}, unlike the nominal one."
 
@@ -152,7 +152,7 @@ def _intervals(one: Comparison, is_sweep: bool) -> Iterator[str]:
 def _runs(rows: list[Row], chosen: list[Row]) -> str:
     """Neighbouring values of a sweep, by the first and the last."""
     runs = ([row.name for row in run] for kept, run in groupby(rows, chosen.__contains__) if kept)
-    return all_of([" to ".join(dict.fromkeys([run[0], run[-1]])) for run in runs])
+    return all_of([f"from {run[0]} to {run[-1]}" if run[1:] else f"at {run[0]}" for run in runs])
 
 
 def _unanswered_values(result: xr.Dataset) -> Iterator[str]:

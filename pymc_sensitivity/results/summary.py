@@ -236,7 +236,7 @@ def _index(labels: list[list[str]]) -> pd.MultiIndex:
 def about_shifts(group: xr.Dataset) -> str:
     """The limits that make a pair sensitive."""
     limits = (
-        f"Sensitive means {SENSITIVE_SHIFT['mean']} posterior sds for the mean or sd, or "
+        f"Sensitive means {SENSITIVE_SHIFT['mean']} sds for the mean or sd, or "
         f"{SENSITIVE_SHIFT['lower']} for an end of the 95% interval."
     )
     if "edit_probit_shift" not in group:
@@ -253,7 +253,8 @@ def _notes(group: xr.Dataset, codes: NDArray[Any], n_shown: int) -> tuple[str, .
         counted.append(f"Single random effects make {singles:,} more pairs, judged by family.")
     counted.append(_showing(n_shown, group["norm"].size, "pairs"))
     notes = [" ".join(filter(None, counted))]
-    notes.append(f"shift_sds: how far an ordinary edit moves that statistic. {about_shifts(group)}")
+    meaning = "shift_sds: how far an ordinary edit moves that statistic, in posterior sds."
+    notes.append(f"{meaning} {about_shifts(group)}")
     if left_out := json.loads(group.attrs.get("quantities_left_out", "{}")):
         notes.append(f"Not among the quantities: {', '.join(left_out)}.")
     if untested := json.loads(group.attrs.get("settings", "{}")).get("draws_untested"):

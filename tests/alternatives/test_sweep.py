@@ -138,7 +138,7 @@ def test_it_is_shown_saved_and_repeated(swept, tmp_path):
     assert "and holds above that" in paragraph and "The posterior mean of x is" in paragraph
     first = f"x.sigma = {saved['value'].values[0]:.4g}"
     assert written["Analysis"][1] == first and "Prior" not in written
-    assert f"The interval includes 0 at {first} to x.sigma = " in paragraph
+    assert f"The interval includes 0 from {first} to x.sigma = " in paragraph
     assert len(pms.supplement(saved.sel(quantity="x")).table) == 22
     axes = pms.plot_sweep(saved).viz["figure"].item().axes
     assert [axis.get_xscale() for axis in axes] == ["log", "log"]

@@ -18,6 +18,8 @@ from tests.notebooks.references import ALONE, BORROWED, DRUG, MU, bcg_mass, bcg_
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 STORED = pd.read_csv(references.PATH, index_col=["notebook", "analysis", "quantity"]).sort_index()
+#: The error of an interval's end counts for no more than that of so many draws.
+EFFECTIVE_DRAWS = 2000
 
 
 def outputs(notebook, kind):
@@ -45,8 +47,8 @@ def assert_rounds_to(text, truth, slack):
 
 
 def check_row(row, truth, statistic):
-    is_ratio = statistic == "median"
-    centre = statistic if is_ratio else "mean"
+    is_ratio = statistic.endswith("median")
+    centre = "median" if is_ratio else "mean"
 
     def check(text, name, slack):
         value = np.exp(truth[name]) if is_ratio else truth[name]
@@ -62,13 +64,14 @@ def check_row(row, truth, statistic):
         holds = truth["mean"] >= float(statistic.split()[-1])
         assert row["Decision"] in ("holds" if holds else "fails", "too close to call")
         return
+    fewer = truth["sd"] / EFFECTIVE_DRAWS**0.5 / truth["mean_mcse"]
     ends, errors = row["95% interval"].strip("()"), row["MC errors of ends"]
     for name, text, own in zip(
         ("lower", "upper"), ends.split(", "), errors.split(", "), strict=True
     ):
         error = float(own) / (np.exp(truth[name]) if is_ratio else 1)
-        assert error < 0.15 * truth["sd"]
-        check(text, name, 4 * np.hypot(error, truth[f"{name}_mcse"]))
+        refit = truth[f"{name}_mcse"]
+        check(text, name, 4 * min(np.hypot(error, refit), fewer * refit))
 
 
 @pytest.mark.parametrize("notebook", STORED.index.unique("notebook"))

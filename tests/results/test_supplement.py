@@ -99,6 +99,18 @@ def test_only_a_quantity_with_noise_of_its_own_has_a_prediction_interval():
     assert said == [("posterior", "twice", "credible"), ("predictive", "next", "prediction")]
 
 
+def test_a_sampled_effect_with_no_data_below_it_is_a_prediction():
+    idata, model = located()
+    with model:
+        pm.Deterministic("total", pm.Normal("new", model["x"], 1) + pm.Normal("bias"))
+    x = idata["posterior"]["x"].values.ravel()
+    noise, bias = np.random.default_rng(1).normal(size=(2, x.size))
+    idata = trace(x=x, new=x + noise, bias=bias)
+    result = pms.what_if(idata, {"x.sigma": 1.8}, model=model, var_names=["bias", "total"])
+    titles = pms.supplement(result).table["Quantity"].unique().tolist()
+    assert titles == ["bias (mean)", "total (predictive mean)"]
+
+
 def test_the_nominal_errors_are_those_of_independent_draws(result):
     errors = result["posterior_sd"] / 8000**0.5
     np.testing.assert_allclose(result["posterior_mean_mcse"], errors, rtol=0.35)
