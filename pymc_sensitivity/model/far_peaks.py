@@ -15,8 +15,7 @@ from pytensor.gradient import NullTypeGradError
 
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.geometry import Geometry
-from pymc_sensitivity.model.log_density import log_jacobians, log_terms
-from pymc_sensitivity.model.posterior import Posterior, summed, term_names
+from pymc_sensitivity.model.posterior import Posterior, summed, term_names, terms_of
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
@@ -129,9 +128,8 @@ class FarPeaks:
         return self._peaks[key]
 
     def _climb(self, names: tuple[str, ...]) -> FarPeak | None:
-        model, posterior = self.fit.model, self.posterior
-        jacobians = [term for name, term in log_jacobians(model).items() if name in names]
-        prior = posterior.with_gradient(summed([*log_terms(model, names).values(), *jacobians]))
+        posterior = self.posterior
+        prior = posterior.with_gradient(summed(terms_of(self.fit, names, jacobian=True)))
 
         # The power rides along as a last coordinate with no slope, so that one climb serves all.
         def target(points: Floats) -> tuple[Floats, Floats]:

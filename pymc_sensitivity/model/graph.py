@@ -111,10 +111,15 @@ def detach(
     inputs: Sequence[Variable], outputs: Sequence[Variable]
 ) -> tuple[list[Variable], list[Variable]]:
     """Cut a graph loose at its inputs, and lower any named axes to ordinary operations."""
-    pairs = [placeholder(variable) for variable in inputs]
+    pairs = [(v, v) if _is_loose(v) else placeholder(v) for v in inputs]
     replace = {old: stand_in for old, (_, stand_in) in zip(inputs, pairs, strict=True)}
     cut = rebuild([as_plain(output) for output in outputs], replace)
     return [plain for plain, _ in pairs], lower_dims(cut)
+
+
+def _is_loose(variable: Variable) -> bool:
+    """Whether a variable is an ordinary input already, so that no graph need be copied for it."""
+    return type(variable) is pt.TensorVariable and variable.owner is None
 
 
 def lower_dims(outputs: list[Variable]) -> list[Variable]:

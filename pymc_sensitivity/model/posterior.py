@@ -17,7 +17,7 @@ from pymc_sensitivity.model.fit.align import model_shape
 from pymc_sensitivity.model.fit.draws import ALL, Selection, positions
 from pymc_sensitivity.model.graph import detach, placeholder, rebuild, untraced
 from pymc_sensitivity.model.hierarchy import informed_by_data
-from pymc_sensitivity.model.log_density import log_jacobians, log_terms, observed_values
+from pymc_sensitivity.model.log_density import observed_values
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
@@ -40,8 +40,9 @@ def density_size(fit: Fit) -> tuple[int, int]:
 
 def density_cost(fit: Fit) -> int:
     """The time of one log-density, in ordinary terms. One that holds a matrix counts for many."""
-    terms = density_size(fit)[1]
-    return max(terms, fit.work(list(log_terms(fit.model, term_names(fit)).values())) // TERM_WORK)
+    # The very graph that `bind` has evaluated, so that nothing is built for this.
+    terms = terms_of(fit, term_names(fit), jacobian=True)
+    return max(density_size(fit)[1], fit.work(terms) // TERM_WORK)
 
 
 def term_names(fit: Fit) -> list[str]:
@@ -56,11 +57,15 @@ def log_density_at(
     fit: Fit, names: Collection[str] | None = None, rows: Selection = ALL, jacobian: bool = False
 ) -> Floats:
     """The sum of some terms of the log-density at each draw; with `jacobian`, as a sampler's."""
-    names = term_names(fit) if names is None else list(names)
-    terms = list(log_terms(fit.model, names).values())
-    if jacobian:
-        terms += [term for name, term in log_jacobians(fit.model).items() if name in names]
-    return np.broadcast_to(fit.evaluate([summed(terms)], rows)[0], len(positions(rows, fit.n_rows)))
+    density = summed(terms_of(fit, term_names(fit) if names is None else names, jacobian))
+    return np.broadcast_to(fit.evaluate([density], rows)[0], len(positions(rows, fit.n_rows)))
+
+
+def terms_of(fit: Fit, names: Collection[str], jacobian: bool) -> list[Variable]:
+    """Some terms of the log-density, and with `jacobian` those of their transforms."""
+    jacobians = fit.log_jacobians() if jacobian else {}
+    own = [term for name, term in jacobians.items() if name in names]
+    return [*fit.log_terms(names).values(), *own]
 
 
 def summed(terms: Iterable[Variable]) -> Variable:
@@ -156,7 +161,7 @@ class Posterior:
     def _terms(self) -> list[Variable]:
         """All but the scores' own priors."""
         names = [name for name in self._names if name not in self.scored]
-        terms = rebuild(list(log_terms(self.fit.model, names).values()), self._values)
+        terms = rebuild(list(self.fit.log_terms(names).values()), self._values)
         return [*terms, *self._jacobians]
 
     @cached_property

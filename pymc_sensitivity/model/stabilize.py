@@ -12,6 +12,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedGrad, disconnected_grad
 from pytensor.graph.basic import Apply, Variable
+from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax
@@ -56,9 +57,27 @@ def stable_logarithm(node: Apply) -> list[Variable] | None:
         result = pt.softplus(node.inputs[0].owner.inputs[0])
     elif isinstance(op, ps.Log1p) and made_by(node.inputs[0], ps.Neg):
         result = _log_complement(node.inputs[0].owner.inputs[0])
+    elif isinstance(op, ps.Switch):
+        result = _log_either(*node.inputs)
     else:
         return None
     return [result] if result is not None and result.type == node.outputs[0].type else None
+
+
+def _log_either(condition: Variable, log_p: Variable, log_q: Variable) -> Any:
+    """Bernoulli's choice between log sigmoid(x) and log sigmoid(-x), as one of them."""
+    minus_x, x = _minus_softplus_argument(log_p), _minus_softplus_argument(log_q)
+    if x is None or minus_x is None or not made_by(minus_x, ps.Neg):
+        return None
+    if minus_x.owner.inputs[0] is not x:
+        return None
+    return -pt.softplus(pt.switch(condition, -1, 1).astype(x.type.dtype) * x)
+
+
+def _minus_softplus_argument(value: Variable) -> Any:
+    if made_by(value, ps.Neg) and made_by(softplus := value.owner.inputs[0], Softplus):
+        return softplus.owner.inputs[0]
+    return None
 
 
 def _moved(node: Apply, first: Any) -> Any:

@@ -40,7 +40,7 @@ def without(*types):
     return patch.dict(rules.RULES, kept, clear=True)
 
 
-def pytensors_elemwise(op, node):
+def pytensors_elemwise(op, node, operands):
     """`Elemwise.perform`, on inputs that are all of one shape."""
     inputs = [pt.vector(dtype=arrays.working_dtype(v.type.dtype).name) for v in node.inputs]
     perform = arrays.performed(Elemwise(op).make_node(*inputs))

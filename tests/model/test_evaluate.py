@@ -5,7 +5,7 @@ import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
-from pymc.distributions.dist_math import SplineWrapper
+from pymc.distributions.dist_math import SplineWrapper, check_parameters
 from pytensor.compile.mode import Mode
 from pytensor.graph.op import Op
 from pytensor.link.vm import VMLinker
@@ -18,6 +18,7 @@ from pymc_sensitivity import SensitivityError
 from pymc_sensitivity.model import evaluate
 from pymc_sensitivity.model.compat import IfElse
 from pymc_sensitivity.model.evaluate import compile_over_draws, constant_value
+from pymc_sensitivity.model.stabilize import stabilize
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -78,6 +79,15 @@ EXPRESSIONS = {
     "while": scan(doubling, outputs_info=[V[0] ** 2], n_steps=9).sum(),
     "stacked factors": pt.linalg.cholesky(pt.stack([SQUARE, 2 * SQUARE])),
     "spline": SPLINE(V),
+    "neutral operands": (V * 1 + 0) ** 1 / 1 - 0 + (0 - V) + 1 / V + 1**V + (K * 1.0) / 2,
+    "fixed switch": pt.switch(1, V[0], V) + pt.switch(0, 2, K) / 2 + pt.switch(1, K, 0.5),
+    "spread": pt.alloc(V, 2, 3)
+    + pt.alloc(V[0], 2, 3)
+    + pt.alloc(V, 3)
+    + pt.alloc(M[None, 0], 2, 3),
+    "thin products": V[:, None] @ M[:1] + M @ FIXED[:3] + FIXED[:3] @ M + (V[None] @ V[:, None]),
+    "sums": M.sum() + K.sum() + (M > 0).sum(-1) + pt.tile(V, 100).sum() + M[:0].sum(0),
+    "write to slices": M[1:, ::-1].inc(V) + M[2, 1].set(V[0]) + M[-1].inc(2) + M[:, 1].set(K),
     "fixed": pt.zeros_like(M) + M.shape[0],
 }
 
@@ -122,6 +132,23 @@ def test_an_invalid_draw_spoils_only_itself():
     terms = [pm.logp(pm.Normal.dist(0, V), 0).sum(), pm.logp(pm.MvNormal.dist(0, M), np.zeros(2))]
     for result in compile_over_draws([V, M], terms)(scale, cov):
         assert np.isfinite(result).tolist() == [True, False, True]
+
+
+def test_a_check_of_many_conditions_spoils_the_draws_that_fail_any():
+    v, m, _ = draws(13)
+    checked = check_parameters(V, V > -1, M.sum(0) < 2, np.ones(2, bool))
+    holds = (v > -1).all(axis=1) & (m.sum(axis=1) < 2).all(axis=1)
+    assert 0 < holds.sum() < 13
+    [result] = compile_over_draws([V, M], [checked])(v, m)
+    np.testing.assert_array_equal(result, np.where(holds[:, None], v, -np.inf))
+
+
+def test_a_logistic_likelihood_and_its_slope_are_exact_in_both_tails():
+    x, y = np.array([[-800.0, -800, -2, 0.3, 800, 800]]), np.array([0, 1, 1, 0, 0, 1])
+    [term] = stabilize([pm.logp(pm.Bernoulli.dist(logit_p=V), y)])
+    value, slope = compile_over_draws([V], [term, pt.grad(term.sum(), V)])(x)
+    np.testing.assert_allclose(value, special.log_expit((2 * y - 1) * x))
+    np.testing.assert_allclose(slope, y - special.expit(x))
 
 
 def test_a_draw_that_raises_spoils_only_what_needs_it(monkeypatch):

@@ -1,6 +1,7 @@
 """Arrays with a leading axis of draws, of length one where all draws have the same value."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ class RaggedError(SensitivityError):
     """A value whose shape depends on the draw, as after a while loop or a mask."""
 
 
+@cache
 def working_dtype(dtype: Any) -> np.dtype[Any]:
     """Floats are always computed in double precision, whatever the model or trace holds."""
     dtype = np.dtype(dtype)

@@ -7,16 +7,30 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.basic import Split
-from pytensor.tensor.math import Sum
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, Split
+from pytensor.tensor.math import All, Sum
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor
 
 from pymc_sensitivity.model.batching.arrays import RaggedError, Step, pad
 from pymc_sensitivity.model.graph import scalar_constant
-from pymc_sensitivity.model.operations import SCATTERS, SUMS, WRAPPERS, operation
+from pymc_sensitivity.model.operations import SCATTERS, SUMS, WRAPPERS, made_by, operation
 
 _KEEP_ZERO = (*WRAPPERS, *SUMS, *SCATTERS, ps.Neg, ps.Switch, Reshape, Split, Subtensor, Sum)
+
+
+def operands(node: Apply) -> list[Variable]:
+    """A node's inputs. A check takes the arrays that must hold, so that it need not reduce them."""
+    if not isinstance(node.op, CheckAndRaise):
+        return node.inputs
+    return [node.inputs[0], *(part for whole in node.inputs[1:] for part in _conjuncts(whole))]
+
+
+def _conjuncts(condition: Variable) -> list[Variable]:
+    if condition.type.dtype == "bool" and made_by(condition, All, MakeVector, ScalarFromTensor):
+        return [part for whole in condition.owner.inputs for part in _conjuncts(whole)]
+    return [condition]
 
 
 def check(node: Apply) -> Step:
@@ -26,7 +40,7 @@ def check(node: Apply) -> Step:
     def step(x: Any, *conditions: Any) -> list[Any]:
         for holds in conditions:
             if np.count_nonzero(holds) < holds.size:
-                x = np.where(pad(holds, x.ndim), x, failed)
+                x = np.where(pad(holds.reshape(len(holds), -1).all(axis=1), x.ndim), x, failed)
         return [x]
 
     return step
@@ -74,7 +88,7 @@ def zero_wins(product: Step, places: Sequence[int]) -> Step:
 
     def step(*factors: Any) -> list[Any]:
         [result] = product(*factors)
-        if np.isnan(result).any():
+        if np.count_nonzero(np.isnan(result)):
             for at in places:
                 result = np.where(factors[at] == 0, 0, result)
         return [result]

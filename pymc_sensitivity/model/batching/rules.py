@@ -14,7 +14,8 @@ from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph.basic import Apply
 from pytensor.sparse.math import Dot as SparseDot
 from pytensor.sparse.math import StructuredDot
-from pytensor.tensor.basic import Join, MakeVector, Split
+from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, indices_from_subtensor
 from scipy import linalg, sparse
@@ -31,6 +32,34 @@ from pymc_sensitivity.model.batching.arrays import (
 from pymc_sensitivity.model.operations import INDEXING, SCATTERS
 
 Rule = Callable[..., Any]
+
+# Past this many terms NumPy's own sum is as quick, and rounds better.
+_SHORT_SUM = 256
+
+
+def _alloc(node: Apply, x: Any, *lengths: Any) -> Any:
+    """PyTensor's own rule infers shapes by rewriting, which is slower than a whole graph."""
+    shape = (len(x), *map(common, lengths))
+    return x if x.shape == shape else np.broadcast_to(pad(x, len(shape)), shape)
+
+
+def _dot(node: Apply, a: Any, b: Any) -> Any:
+    """With one factor fixed, all the draws make one product."""
+    if len(b) == 1:
+        return (a.reshape(len(a) * a.shape[1], a.shape[2]) @ b[0]).reshape(*a.shape[:2], b.shape[2])
+    if len(a) == 1 and b.shape[2] == 1:
+        return (b[..., 0] @ a[0].T)[..., None]
+    return a * b if a.shape[2] == b.shape[1] == 1 else a @ b
+
+
+def _sum(node: Apply, x: Any) -> Any:
+    """NumPy restarts a reduction for each draw, which takes longer than a short sum."""
+    summed = range(x.ndim - 1) if node.op.axis is None else node.op.axis
+    axes = tuple(axis % (x.ndim - 1) + 1 for axis in summed)
+    dtype = working_dtype(node.outputs[0].type.dtype)
+    if x.dtype != dtype or dtype.kind != "f" or prod(x.shape[at] for at in axes) > _SHORT_SUM:
+        return x.sum(axes, dtype)
+    return np.einsum(x, range(x.ndim), [axis for axis in range(x.ndim) if axis not in axes])
 
 
 def _make_vector(node: Apply, *items: Any) -> Any:
@@ -96,12 +125,19 @@ def _pick(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
 def _scatter(node: Apply, x: Any, y: Any, *indices: Any) -> Any:
     if count_draws(*indices) > 1:
         return None
-    n, positions = count_draws(x, y), _positions(node, x, indices)
+    n = count_draws(x, y)
+    if isinstance(node.op, IncSubtensor):  # Slices and single places, which pick a view.
+        out = np.array(spread(x, n))
+        part = out[:, *_arranged(node, [one_draw(index)[()] for index in indices])]
+        y = pad(y, part.ndim)
+        part[...] = y if node.op.set_instead_of_inc else part + y
+        return out
+    positions = _positions(node, x, indices)
     y = np.broadcast_to(pad(y, positions.ndim + 1), (n, *positions.shape)).reshape(n, -1)
     out, positions = np.array(spread(x, n), order="C").reshape(n, -1), positions.ravel()
     if node.op.set_instead_of_inc:
         out[:, positions] = y
-    elif isinstance(node.op, IncSubtensor) or getattr(node.op, "ignore_duplicates", False):
+    elif getattr(node.op, "ignore_duplicates", False):
         out[:, positions] += y
     else:
         # Repeated positions add up. A sparse product does that far faster than np.add.at.
@@ -170,9 +206,12 @@ def _solve(node: Apply, a: Any, b: Any) -> Any:
 RULES: dict[type, Rule] = {
     **dict.fromkeys(INDEXING, _gather),
     **dict.fromkeys(SCATTERS, _scatter),
+    Alloc: _alloc,
+    Dot: _dot,
     Join: _join,
     MakeVector: _make_vector,
     Split: _split,
+    Sum: _sum,
     SparseDot: _sparse_dot,
     StructuredDot: _sparse_dot,
     Convolve1d: _convolve,

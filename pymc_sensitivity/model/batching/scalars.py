@@ -1,26 +1,33 @@
 """Elementwise operations as NumPy functions, with none of `Elemwise`'s checks at each call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.loop import ScalarLoop
-from pytensor.scalar.math import Log1mexp, PolyGamma, Softplus, TriGamma
+from pytensor.scalar.math import Log1mexp, PolyGamma, Sigmoid, Softplus, TriGamma
 from scipy import special
 
 from pymc_sensitivity.model.batching.arrays import Step, working_dtype
 
 Function = Callable[..., Any]
 
+_KEEP_DTYPES = (ps.Switch, ps.Composite, ScalarLoop)
+
 
 def _softplus(x: Any) -> Any:
     # Several times faster than np.logaddexp, which has no SIMD loop.
     return np.log1p(np.exp(-np.abs(x))) + np.maximum(x, 0)
+
+
+def _sigmoid(x: Any) -> Any:
+    # SciPy's formula, with NumPy's SIMD loops.
+    return 1 / (1 + np.exp(-x))
 
 
 def _log1mexp(x: Any) -> Any:
@@ -37,39 +44,69 @@ def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(condition, if_true, if_false)
 
 
-#: For operations that name no NumPy function, or none for all their uses. PyTensor calls Python
-#: for each element of those.
+#: The operations that take any number of operands.
+_VARIADIC: dict[type, Any] = {ps.Add: np.add, ps.Mul: np.multiply}
+#: The second operand that leaves the first as it is.
+_NEUTRAL: dict[type, int] = {ps.Add: 0, ps.Sub: 0, ps.Mul: 1, ps.TrueDiv: 1, ps.Pow: 1}
+#: For operations that name no NumPy function, or a slow one. PyTensor calls Python for each element
+#: of the former.
 _FUNCTIONS: dict[type, Any] = {
-    ps.Add: lambda *terms: reduce(np.add, terms),
-    ps.Mul: lambda *factors: reduce(np.multiply, factors),
     ps.Cast: lambda x: x,
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
     ps.Switch: _switch,
     Log1mexp: _log1mexp,
     PolyGamma: lambda n, x: special.polygamma(n.astype(int), x),
+    Sigmoid: _sigmoid,
     Softplus: _softplus,
     TriGamma: lambda x: special.zeta(2, x),
 }
 
 
-def elementwise(op: Any, node: Apply) -> Step:
+def unchanged_operand(op: Any, node: Apply, operands: Sequence[Variable]) -> Variable | None:
+    """The operand that is also the result, as in `x * 1` or a switch on a constant, if one is."""
+    numbers = [
+        v.data.item() if isinstance(v, Constant) and v.data.size == 1 else None for v in operands
+    ]
+    kept = None
+    if isinstance(op, ps.Switch) and numbers[0] is not None:
+        kept, dropped = (1, 2) if numbers[0] else (2, 1)
+        if not all(getattr(node.inputs[dropped].type, "broadcastable", ())):
+            return None  # The other branch may decide the shape.
+    elif type(op) in _NEUTRAL and len(operands) == 2:
+        if numbers[1] == _NEUTRAL[type(op)]:
+            kept = 0
+        elif numbers[0] == _NEUTRAL[type(op)] and type(op) in _VARIADIC:
+            kept = 1
+    if kept is None or operands[kept].type.dtype != working_dtype(node.outputs[0].type.dtype):
+        return None
+    return operands[kept]
+
+
+def operand_dtypes(op: Any, node: Apply) -> list[np.dtype[Any]]:
+    """Left alone, NumPy would take the log of an int8 in half precision, and "or" booleans."""
+    given = [working_dtype(variable.type.dtype) for variable in node.inputs]
+    dtype = working_dtype(node.outputs[0].type.dtype)
+    if dtype.kind == "b" or len(node.outputs) > 1 or isinstance(op, _KEEP_DTYPES):
+        return given
+    return [dtype if np.can_cast(each, dtype) else each for each in given]
+
+
+def elementwise(op: Any, node: Apply, operands: Sequence[Variable]) -> Step:
     """Apply a scalar operation to arrays, with the dtypes of `node` in double precision."""
     dtypes = [working_dtype(output.type.dtype) for output in node.outputs]
     function = _series(op) if isinstance(op, ScalarLoop) else _function(op, node)
     if len(dtypes) > 1:
         return lambda *args: list(map(np.asarray, function(*args), dtypes))
-    [dtype] = dtypes
-    # NumPy would take the logarithm of an int8 in half precision, and add booleans as "or".
-    promotes = dtype.kind != "b" and not isinstance(op, ps.Switch | ps.Composite | ScalarLoop)
-    given = [working_dtype(variable.type.dtype) for variable in node.inputs]
-    wanted = [dtype if promotes and np.can_cast(each, dtype) else each for each in given]
-    if wanted == given:
+    [dtype], wanted = dtypes, operand_dtypes(op, node)
+    if wanted == [working_dtype(operand.type.dtype) for operand in operands]:
         return lambda *args: [np.asarray(function(*args), dtype)]
     return lambda *args: [np.asarray(function(*map(np.asarray, args, wanted)), dtype)]
 
 
 def _function(op: Any, node: Apply) -> Function:
+    if (binary := _VARIADIC.get(type(op))) is not None:
+        return binary if len(node.inputs) == 2 else lambda *operands: reduce(binary, operands)
     function: Function | None = _FUNCTIONS.get(type(op))
     if function is not None:
         return function
@@ -84,7 +121,7 @@ def _function(op: Any, node: Apply) -> Function:
 def _series(op: Any) -> Function:
     """Sum a series, as in the gradient of an incomplete gamma function, for all elements."""
     inputs, outputs = op.fgraph.inputs, op.fgraph.outputs
-    steps = [(node, elementwise(node.op, node)) for node in toposort(outputs)]
+    steps = [(node, elementwise(node.op, node, node.inputs)) for node in toposort(outputs)]
 
     def advance(*args: Any) -> list[Any]:
         values = dict(zip(inputs, args, strict=True))

@@ -6,6 +6,7 @@ constants and merges repeats, which PyTensor's rewrites would take longer over t
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -40,7 +41,7 @@ from pymc_sensitivity.model.batching.arrays import (
     working_dtype,
 )
 from pymc_sensitivity.model.batching.rules import RULES
-from pymc_sensitivity.model.batching.scalars import elementwise
+from pymc_sensitivity.model.batching.scalars import elementwise, operand_dtypes, unchanged_operand
 from pymc_sensitivity.model.compat import IfElse, core_node, draw_shape, inner_graph, vectorize_node
 from pymc_sensitivity.model.graph import rebuild
 from pymc_sensitivity.model.operations import DIMS_CASTS, IDENTITIES, SHAPES
@@ -61,6 +62,22 @@ class ArrayOp(Op):
         for cell, result in zip(output_storage, self.step(*inputs), strict=False):
             cell[0] = result
 
+    def make_thunk(self, node: Apply, storage_map: Any, *_: Any, **__: Any) -> Any:
+        """`perform` with fewer calls around it, which take as long as a step on small arrays."""
+        step, cells = self.step, [storage_map[variable] for variable in node.inputs]
+        if len(node.outputs) > 1 or len(cells) not in (1, 2):
+            outputs = [storage_map[variable] for variable in node.outputs]
+            return lambda: self.perform(node, [cell[0] for cell in cells], outputs)
+        first, last, output = cells[0], cells[-1], storage_map[node.outputs[0]]
+
+        def unary() -> None:
+            output[0] = step(first[0])[0]
+
+        def binary() -> None:
+            output[0] = step(first[0], last[0])[0]
+
+        return unary if len(cells) == 1 else binary
+
 
 class Vectorizer:
     """Translates graphs. Shared variables become constants, with the values that they have now."""
@@ -77,7 +94,7 @@ class Vectorizer:
         if not is_array(like):
             return like.type()
         shape = (None, *like.type.shape) if batched else like.type.shape
-        new = pt.TensorType(working_dtype(like.type.dtype).name, shape)()
+        new = pt.TensorVariable(_tensor_type(working_dtype(like.type.dtype), shape), None)
         if batched:
             self.batched.add(new)
         return new
@@ -94,7 +111,7 @@ class Vectorizer:
             return new[old]
 
         for node in nodes:
-            inputs = [read(old) for old in node.inputs]
+            inputs = [read(old) for old in guards.operands(node)]
             key = (node.op, node.outputs[0].type.ndim if is_array(node.outputs[0]) else 0, *inputs)
             if key not in self._seen:
                 self._seen[key] = self._node(node, inputs, guarded.get(node))
@@ -104,10 +121,12 @@ class Vectorizer:
     def _constant(self, like: Variable, value: Any) -> Variable:
         if not is_array(like):
             return Constant(like.type, value)
-        array = np.asarray(value, working_dtype(like.type.dtype))
+        return self._array(np.asarray(value, working_dtype(like.type.dtype)))
+
+    def _array(self, array: Any) -> Variable:
         key = (array.dtype, array.shape, array.tobytes() if array.size == 1 else id(array))
         if key not in self._seen:
-            kind = pt.TensorType(array.dtype.name, array.shape)
+            kind = _tensor_type(array.dtype, array.shape)
             self._seen[key] = pt.TensorConstant(kind, array), array  # Kept, to hold on to its id.
         constant: Variable = self._seen[key][0]
         return constant
@@ -129,9 +148,7 @@ class Vectorizer:
         if isinstance(scalar_op, ps.Second) and isinstance(op, Elemwise):
             return self._filled(node, *inputs)
         if isinstance(scalar_op, ps.ScalarOp):
-            step = elementwise(scalar_op, node)
-            step = guards.zero_wins(step, zeroed) if zeroed else step
-            return self._apply(node, step, inputs, not self.batched.isdisjoint(inputs))
+            return self._elementwise(node, scalar_op, inputs, zeroed)
         if isinstance(op, IfElse):
             return self._over_draws(node, guards.choose, inputs, chooses=True)
         if isinstance(op, OpFromGraph):
@@ -144,6 +161,23 @@ class Vectorizer:
         if isinstance(op, Blockwise):
             return self._blockwise(node, inputs)
         return self._array_node(node, inputs)
+
+    def _elementwise(
+        self, node: Apply, op: Any, inputs: list[Any], zeroed: list[int] | None
+    ) -> Sequence[Variable]:
+        if not all(isinstance(new, Constant) for new in inputs):
+            if (same := unchanged_operand(op, node, inputs)) is not None:
+                return [same]
+            # NumPy is quickest with single numbers that have no axes, and need no cast.
+            inputs = [
+                self._array(np.asarray(new.data, dtype).reshape(()))
+                if isinstance(new, Constant) and new.data.size == 1
+                else new
+                for new, dtype in zip(inputs, operand_dtypes(op, node), strict=True)
+            ]
+        step = elementwise(op, node, inputs)
+        step = guards.zero_wins(step, zeroed) if zeroed else step
+        return self._apply(node, step, inputs, not self.batched.isdisjoint(inputs))
 
     def _array_node(self, node: Apply, inputs: list[Any]) -> Sequence[Variable]:
         op = node.op
@@ -225,6 +259,11 @@ class Vectorizer:
         return Apply(ArrayOp(step, chooses), inputs, outputs).outputs
 
 
+@lru_cache(maxsize=1024)
+def _tensor_type(dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> pt.TensorType:
+    return pt.TensorType(dtype.name, shape)
+
+
 def _prepared(node: Apply) -> Sequence[Variable] | None:
     """Stabilise logarithms, and take out random draws and sums of one number."""
     if isinstance(node.op, CAReduce) and not node.inputs[0].type.ndim:
@@ -246,7 +285,7 @@ def _root_value(root: Variable) -> Any:
 
 
 def _holds(condition: Variable) -> bool:
-    return isinstance(condition, Constant) and bool(condition.data)
+    return isinstance(condition, Constant) and bool(np.all(condition.data))
 
 
 def _gufunc(op: Op) -> Callable[..., Any] | None:

@@ -23,7 +23,6 @@ from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.fit.fitted_data import with_fitted_data
 from pymc_sensitivity.model.fit.libraries import unwrap
 from pymc_sensitivity.model.fit.recover import recover
-from pymc_sensitivity.model.log_density import log_jacobians, log_terms
 from pymc_sensitivity.results.trace import SAMPLE_DIMS, get_group, predicted_groups, with_chain
 from pymc_sensitivity.stats.doubts import Cause, Doubt, caused_by
 from pymc_sensitivity.stats.monte_carlo import refuse_few_draws
@@ -92,7 +91,7 @@ def check_density(fit: Fit, stats: xr.Dataset | None, hint: str = "") -> tuple[F
     try:
         terms, jacobians = (
             {name: term for name, term in found.items() if fit.can_evaluate(term)}
-            for found in (log_terms(fit.model), log_jacobians(fit.model))
+            for found in (fit.log_terms(), fit.log_jacobians())
         )
         everything = [*terms.values(), *jacobians.values()]
         ours = total(fit, everything, probe_rows(fit))

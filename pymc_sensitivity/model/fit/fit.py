@@ -1,6 +1,6 @@
 """A model together with its posterior draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from types import MappingProxyType
@@ -13,6 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.evaluate import compile_over_draws
@@ -28,7 +29,7 @@ from pymc_sensitivity.model.fit.draws import (
     refuse_non_finite,
 )
 from pymc_sensitivity.model.graph import as_plain, rebuild, sources
-from pymc_sensitivity.model.log_density import observed_values
+from pymc_sensitivity.model.log_density import log_jacobians, log_terms, observed_values
 from pymc_sensitivity.results.selection import Element, elements_of
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chunks import chunk_size
@@ -139,6 +140,21 @@ class Fit:
         An observed variable stands for its data.
         """
         return self._evaluate(exprs, rows, None)
+
+    def log_terms(self, names: Collection[str] | None = None) -> dict[str, TensorVariable]:
+        """The model's `log_terms`. Each is built once, for this Fit and those made from it."""
+        model, built = self.model, self._functions.setdefault("terms", {})
+        every = (v.name for v in (*model.basic_RVs, *model.potentials))
+        wanted = [name for name in every if names is None or name in names]
+        if new := [name for name in wanted if name not in built]:
+            built |= log_terms(model, new)
+        return {name: built[name] for name in wanted}
+
+    def log_jacobians(self) -> dict[str, TensorVariable]:
+        """The model's `log_jacobians`, likewise."""
+        if "jacobians" not in self._functions:
+            self._functions["jacobians"] = log_jacobians(self.model)
+        return dict(self._functions["jacobians"])
 
     def work(self, exprs: Sequence[Variable]) -> int:
         """How many numbers some expressions compute for one draw."""
