@@ -37,7 +37,8 @@ class CellRow:
         """(batch, cell, column) covariances, which add over the elements of a pool."""
         columns, batches = self.setting.columns, self.setting.batches
         sums = cell_sums(self.cells.locate(scores), len(self.cells), columns, batches)
-        return centred_means(sums[..., None], columns, batches)[..., 0]
+        # The cells stand as rows, on the last axis, where NumPy is quickest.
+        return centred_means(np.ascontiguousarray(sums.mT)[:, None], columns, batches)[:, 0].mT
 
     def estimates(self, means: Floats, correction: Correction | None) -> InfluenceEstimates:
         fine = cell_coefficients(means, self.cells, correction)

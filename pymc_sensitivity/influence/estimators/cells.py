@@ -38,8 +38,9 @@ class Cells:
         if sample is None:
             return cls.between(low, high)
         levels = np.linspace(0, 1, 97)
-        knots = np.r_[spread.reach[0], np.quantile(sample, levels[1:-1]), spread.reach[1]]
-        knots.sort()
+        ordered = np.sort(sample, axis=None)  # Far quicker than np.quantile's many partitions.
+        quantiles = np.interp(levels[1:-1] * (sample.size - 1), np.arange(sample.size), ordered)
+        knots = np.sort(np.append(spread.reach, quantiles))
         # Half by width and half by probability, so that neither gaps nor peaks are starved. The
         # last few draws get few cells, where two that happened to meet would look like a peak.
         share = ((knots - knots[0]) / max(knots[-1] - knots[0], margin) + levels) / 2

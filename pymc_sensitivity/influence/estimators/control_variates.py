@@ -64,7 +64,7 @@ class ControlVariates:
         # Draws last, so that products with a feature run along memory.
         self.columns = np.ascontiguousarray(columns.T)
         self.centred = stein.terms - stein.terms.mean(axis=0)
-        self.regress = inverse(self.centred.T @ self.centred) @ self.centred.T
+        self.regress = np.linalg.inv(ridged(self.centred.T @ self.centred)) @ self.centred.T
         self.slopes = self.regress @ columns
         self.explained = self.slopes.T @ stein.terms.T
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
@@ -83,8 +83,10 @@ class ControlVariates:
         linear = np.zeros((d, self.slopes.shape[1]))
         for own, other in ((first, second), (second, first)):
             linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
-        component = self.slopes[coordinate][:, None] + linear.T @ self.stein.position.T
-        return np.asarray(-component * self.stein.sd[coordinate])
+        sd = self.stein.sd[coordinate]
+        component: Floats = (-sd * linear.T) @ self.stein.position.T
+        component -= sd * self.slopes[coordinate][:, None]
+        return component
 
     def _averages_along(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
         """`averages`, also regressed on the Stein terms of the features of one coordinate."""
@@ -94,7 +96,7 @@ class ControlVariates:
         sd = self.stein.sd
         gradient = self.stein.terms[:, : len(sd)]
         # Of all directions that move this coordinate, the one whose gradient varies least.
-        direction = inverse(gradient.T @ gradient)[coordinate]
+        direction = np.linalg.inv(ridged(gradient.T @ gradient))[coordinate]
         first = slice(_OWN_TERMS)
         own = (
             features[first] * (gradient @ direction) + slope[first] * (direction * sd)[coordinate]
@@ -154,10 +156,12 @@ def bias_allowance(plain: Floats, controlled: Floats, ess: float) -> Floats:
     return BIAS_FACTOR * np.concatenate([plain_error / np.sqrt(ess), controlled[None] / ess])
 
 
-def inverse(gram: Floats) -> Floats:
-    # A trace of ridge, for terms that repeat each other when the posterior is normal.
-    ridge = 1e-9 * np.einsum("...ii->...i", gram).mean(axis=-1)[..., None, None] + 1e-300
-    return np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
+def ridged(gram: Floats, ridge: float = 0) -> Floats:
+    """With a trace of ridge, for terms that repeat each other when the posterior is normal."""
+    gram = gram.copy()
+    diagonal = np.einsum("...ii->...i", gram)
+    diagonal += ridge + 1e-9 * diagonal.mean(axis=-1, keepdims=True) + 1e-300
+    return gram
 
 
 def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float = 0) -> Floats:
@@ -169,7 +173,7 @@ def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float 
     centres = leave_one_out(batches.sums(centred)) / others
     grams = leave_one_out(batches.product_sums(centred.T, centred))
     grams -= others[..., None] * centres[:, None] * centres[..., None]
-    solved = (inverse(grams + ridge * np.eye(centred.shape[1])) @ means[..., None])[..., 0]
+    solved = np.linalg.solve(ridged(grams, ridge), means[..., None])[..., 0]
     weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
     for batch, rows in enumerate(batches.slices):
         weights[batch, rows] = 0

@@ -39,6 +39,12 @@ class Coefficients(NamedTuple):
         bias = None if self.bias is None else self.bias[:, chosen]
         return Coefficients(self.by_batch[:, chosen], bias)
 
+    def followed_by(self, by_batch: Floats) -> "Coefficients":
+        """With further terms, which have no bias."""
+        padding = [(0, 0), (0, by_batch.shape[1]), *[(0, 0)] * (by_batch.ndim - 2)]
+        bias = None if self.bias is None else np.pad(self.bias, padding)
+        return Coefficients(np.concatenate([self.by_batch, by_batch], axis=1), bias)
+
     def columns(self, chosen: slice) -> "Coefficients":
         bias = None if self.bias is None else self.bias[:, :, chosen]
         return Coefficients(self.by_batch[:, :, chosen], bias)
@@ -65,7 +71,8 @@ class SumOfSquares:
         mean = coefficients.mean(axis=0)
         deviations = coefficients - mean
         variance = np.einsum("bk...,bk...->k...", deviations, deviations) / (n * (n - 1))
-        pull = np.einsum("bk...,bk...->b...", deviations, deviations / (n - 2) - mean)
+        pull = np.einsum("bk...,bk...->b...", deviations, deviations) / (n - 2)
+        pull -= np.einsum("bk...,k...->b...", deviations, mean)
         drift = np.zeros_like(pull[:1])
         if bias is not None:
             # A bias inflates a square just as noise does.
@@ -165,8 +172,9 @@ def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
     """Turn (batch, term, column, row) sums of features times columns into batch covariances."""
     sizes = batches.sizes.astype(sums.dtype)
     means = sums / sizes[:, None, None, None]
-    quantity_means = (batches.sums(columns[:, 1:]) / sizes[:, None]).astype(sums.dtype)
-    means[:, :, 1:] -= means[:, :, :1].mean(axis=0) * quantity_means[:, None, :, None]
+    quantity_means = (batches.sums(columns) / sizes[:, None]).astype(sums.dtype)
+    quantity_means[:, 0] = 0
+    means -= means[:, :, :1].mean(axis=0) * quantity_means[:, None, :, None]
     return np.asarray(means)
 
 

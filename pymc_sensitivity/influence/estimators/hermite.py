@@ -28,6 +28,8 @@ TERMS = 12
 #: Terms are shrunk in pairs, one even and one odd.
 PAIRS = [slice(start, start + 2) for start in range(0, TERMS, 2)]
 
+_GAUSS_HERMITE = np.polynomial.hermite_e.hermegauss(TERMS // 2)
+_GAUSS_LEGENDRE = np.polynomial.legendre.leggauss(2 * TERMS)
 _FROM_POWERS = np.array(
     [
         np.pad(herm2poly(np.eye(TERMS)[k]), (0, TERMS - k - 1)) / np.sqrt(2.0**k * factorial(k))
@@ -143,14 +145,14 @@ def hermite_estimates(
 def _prior_means(basis: HermiteBasis) -> Floats:
     # Each function times the prior density is a polynomial times a normal density.
     precision = 1 / basis.width**2 + 0.5
-    nodes, weights = np.polynomial.hermite_e.hermegauss(TERMS // 2)
+    nodes, weights = _GAUSS_HERMITE
     scores = basis.centre / basis.width**2 / precision + nodes[:, None] / np.sqrt(precision)
     mass = weights[:, None] * np.exp(nodes[:, None] ** 2 / 2 + normal_logpdf(scores))
     return np.asarray((basis(scores) * mass).sum(axis=1) / np.sqrt(precision))
 
 
 def _energy_within(basis: HermiteBasis, coefficients: Floats, reach: Floats) -> Floats:
-    nodes, weights = np.polynomial.legendre.leggauss(2 * TERMS)
+    nodes, weights = _GAUSS_LEGENDRE
     half = (reach[1] - reach[0]) / 2
     scores = reach[0] + (nodes[:, None] + 1) * half
     mass = weights[:, None] * half * np.exp(normal_logpdf(scores) + basis.mean**2 / 2)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_sensitivity.influence.estimators.control_variates import Gradient, inverse
+from pymc_sensitivity.influence.estimators.control_variates import Gradient, ridged
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, leave_one_out
 
@@ -54,7 +54,7 @@ def _fit_without_each(design: Floats, target: Floats, batches: Batches) -> Float
     size = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
     both = np.column_stack([design / size, target])
     sums = leave_one_out(batches.product_sums(both.T[:-1], both))
-    return np.asarray((inverse(sums[..., :-1]) @ sums[..., -1:])[..., 0] / size)
+    return np.asarray(np.linalg.solve(ridged(sums[..., :-1]), sums[..., -1:])[..., 0] / size)
 
 
 def _stein_terms(few: Subsample, joint: Floats, half: int) -> tuple[Floats, Floats]:

@@ -40,7 +40,8 @@ Sharpen = Callable[[Floats], Coefficients]
 
 def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None) -> Floats:
     """Turn (batch, cell, column) covariances with the cells' indicators into coefficients."""
-    coefficients = means / np.sqrt(cells.mass)[:, None]
+    # The cells run along memory, since NumPy is slow over a short last axis.
+    coefficients = np.divide(means.mT, np.sqrt(cells.mass), order="C").mT
     if correction is not None:
         coefficients[..., 1:] = correction.apply(coefficients[..., 1:])
     return np.asarray(coefficients)
@@ -48,10 +49,16 @@ def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None
 
 def needs_splines(fine: Floats, cells: Cells, spread: BatchMoments) -> bool:
     """Whether the cells hold energy that Hermite functions miss, as they would a comb."""
-    basis = _hermite_functions(cells, spread)
-    smooth = basis.T @ fine
-    rest = SumOfSquares.of(fine - basis @ smooth)
-    return bool(rest.exceeds(WORTHWHILE * SumOfSquares.of(smooth).value).any())
+    smooth, rest = map(SumOfSquares.of, _split(fine, _hermite_functions(cells, spread)))
+    return bool(rest.exceeds(WORTHWHILE * smooth.value).any())
+
+
+def _split(fine: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """The coefficients of (cell, term) functions, and what those leave in each cell."""
+    flat, n = fine.mT.reshape(-1, len(basis)), len(fine)
+    projected = flat @ basis
+    rest = flat - projected @ basis.T
+    return projected.reshape(n, -1, basis.shape[1]).mT, rest.reshape(n, -1, len(basis)).mT
 
 
 def adaptive_estimates(
@@ -65,35 +72,37 @@ def adaptive_estimates(
     root_mass = np.sqrt(cells.mass)[:, None]
     base, rungs = _nested_bases(cells, spread, correction)
     basis = np.hstack([*base, *rungs])
-    projected = basis.T @ fine
-    frame = Coefficients(np.concatenate([projected, fine - basis @ projected], axis=1))
+    projected, rest = _split(fine, basis)
+    frame = Coefficients(projected)
     if sharpen is not None:
-        frame = _sharpened(
-            frame.by_batch, np.hstack(base), rungs[0], root_mass, correction, sharpen
-        )
+        frame = _sharpened(projected, np.hstack(base), rungs[0], root_mass, correction, sharpen)
 
-    sizes = [*(block.shape[1] for block in (*base, *rungs)), len(cells)]
+    sizes = [block.shape[1] for block in (*base, *rungs)]
     blocks = [
         SumOfSquares.of(*frame.terms(slice(*ends)))
         for ends in pairwise(accumulate(sizes, initial=0))
     ]
+    blocks.append(SumOfSquares.of(rest))
     used = _climb(blocks, len(base))
     energy = reduce(add, (block.where(keep) for block, keep in zip(blocks, used, strict=True)))
     halves = SumOfSquares.of(cells.contrasts(fine))
     norm, norm_mcse = energy.root(_left_over([*blocks, halves], used.sum(axis=0) - 1, len(base)))
 
     shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
-    weights = np.repeat(shrinkage, sizes, axis=0)
+    weights = np.repeat(shrinkage[:-1], sizes, axis=0)
     low, high = spread.curve_range[:, 0]
     points = cells.points(low, high, CURVE_POINTS)
-    # Single cells are too noisy to draw, so a curve takes their averages around each point.
-    at_points = np.vstack(
-        [basis.T @ _interpolation(cells, points), _box_averages(cells, points) * root_mass]
-    )
+    at_points = basis.T @ _interpolation(cells, points)
+    shrunk = basis @ (frame.by_batch.mean(axis=0) * np.nan_to_num(weights))
+    if used[-1].any():
+        shrunk += rest.mean(axis=0) * np.nan_to_num(shrinkage[-1])
+        frame = frame.followed_by(rest)
+        weights = np.vstack([weights, np.tile(shrinkage[-1], (len(cells), 1))])
+        # Single cells are too noisy to draw, so a curve takes their averages around each point.
+        at_points = np.vstack([at_points, _box_averages(cells, points) * root_mass])
     curve, curve_mcse = curves(Coefficients.stacked([frame]), weights[..., None], at_points[None])
 
-    shrunk = frame.by_batch.mean(axis=0) * np.nan_to_num(weights)
-    squares = (basis @ shrunk[: basis.shape[1]] + shrunk[basis.shape[1] :]) ** 2
+    squares = shrunk**2
     beyond = (cells.middles < spread.reach[0]) | (cells.middles > spread.reach[1])
     in_tail = rests_on_tail(squares[beyond].sum(axis=0), squares.sum(axis=0), energy)
     unresolved = too_coarse(halves, energy)

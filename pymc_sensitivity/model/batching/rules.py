@@ -166,6 +166,10 @@ def _sparse_dot(node: Apply, a: Any, b: Any) -> Any:
     return None
 
 
+def _spline(node: Apply, x: Any) -> Any:
+    return np.asarray(node.op.spline(x))
+
+
 def _cholesky(node: Apply, a: Any) -> Any:
     return np.linalg.cholesky(a, upper=not node.op.lower)
 
@@ -197,6 +201,10 @@ def _cholesky_solve(op: Any, factor: Any, b: Any) -> Any:
     return _substitute(lower.mT, _substitute(lower, b, True), False)
 
 
+def _solve_triangular(op: Any, a: Any, b: Any) -> Any:
+    return _substitute(a, b, op.lower, op.unit_diagonal)
+
+
 def _solve(node: Apply, a: Any, b: Any) -> Any:
     # The other forms read only one triangle.
     general = node.op.assume_a == "gen" or np.array_equal(a, a.mT)
@@ -215,9 +223,9 @@ RULES: dict[type, Rule] = {
     SparseDot: _sparse_dot,
     StructuredDot: _sparse_dot,
     Convolve1d: _convolve,
-    SplineWrapper: lambda node, x: np.asarray(node.op.spline(x)),
+    SplineWrapper: _spline,
     compat.Cholesky: _cholesky,
     compat.CholeskySolve: _solver(_cholesky_solve),
     compat.Solve: _solve,
-    compat.SolveTriangular: _solver(lambda op, a, b: _substitute(a, b, op.lower, op.unit_diagonal)),
+    compat.SolveTriangular: _solver(_solve_triangular),
 }
