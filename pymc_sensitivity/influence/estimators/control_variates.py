@@ -15,6 +15,7 @@ import numpy as np
 from pymc_sensitivity.influence.estimators.expansion import Coefficients
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
+from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.convergence import rough_ess
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
 from pymc_sensitivity.stats.thresholds import BIAS_FACTOR
@@ -46,9 +47,13 @@ class SteinTerms:
             first, second = np.triu_indices(d)
         else:
             first = second = np.arange(d)
-        linear = x[:, first] * slope[:, second] + x[:, second] * slope[:, first]
-        terms = np.hstack([slope, linear + 2 * (first == second)])
-        return cls(x, sd, terms, np.stack([first, second]))
+        # Draws last, so that each product runs along memory.
+        at, slope = np.ascontiguousarray(x.T), np.ascontiguousarray(slope.T)
+        terms = np.empty((d + len(first), n))
+        terms[:d] = slope
+        for term, one, other in zip(terms[d:], first, second, strict=True):
+            term[:] = at[one] * slope[other] + at[other] * slope[one] + 2 * (one == other)
+        return cls(at.T, sd, terms.T, np.stack([first, second]))
 
     def discrepancy(self, batches: Batches) -> float:
         """How many errors the terms' means are from zero, at worst."""
@@ -64,8 +69,8 @@ class ControlVariates:
         # Draws last, so that products with a feature run along memory.
         self.columns = np.ascontiguousarray(columns.T)
         self.centred = stein.terms - stein.terms.mean(axis=0)
-        self.regress = np.linalg.inv(ridged(self.centred.T @ self.centred)) @ self.centred.T
-        self.slopes = self.regress @ columns
+        self._inverse = np.linalg.inv(ridged(self.centred.T @ self.centred))
+        self.slopes = self._regressed(columns)
         self.explained = self.slopes.T @ stein.terms.T
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
         #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
@@ -75,6 +80,10 @@ class ControlVariates:
         # The bases are fitted to means and spreads, and a sampler can be slow in either.
         moments = BatchMoments.of(np.hstack([stein.position, stein.position**2]), batches)
         self.ess = float(rough_ess(moments, len(columns)).min())
+
+    def _regressed(self, values: Floats) -> Floats:
+        """(term, k): the slopes of (draw, k) values on the Stein terms."""
+        return np.asarray(self._inverse @ (self.centred.T @ values))
 
     def field(self, coordinate: int) -> Floats:
         """(column, draw): the component of v along one coordinate."""
@@ -104,7 +113,7 @@ class ControlVariates:
         new = own - own.mean(axis=0)
         # Where the posterior is normal, little but rounding error is new.
         ridge = 1e-6 * (new**2).sum(axis=0).max()
-        new -= self.centred @ (self.regress @ new)
+        new -= self.centred @ self._regressed(new)
         return self.averages - _predictions(self.averages @ own, new, self.batches, ridge)
 
     def coefficients(self, features: Floats, slopes: dict[int, Floats]) -> Coefficients:
@@ -171,10 +180,14 @@ def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float 
     """
     others = (len(centred) - batches.sizes)[:, None]
     centres = leave_one_out(batches.sums(centred)) / others
-    grams = leave_one_out(batches.product_sums(centred.T, centred))
-    grams -= others[..., None] * centres[:, None] * centres[..., None]
-    solved = np.linalg.solve(ridged(grams, ridge), means[..., None])[..., 0]
-    weights = solved @ centred.T - (solved * centres).sum(axis=1, keepdims=True)
+    whole, solved = centred.T @ centred, np.empty_like(means)
+    for run in chunks(len(batches), 4 * whole.size, CACHE):
+        some = Batches(batches.edges[run.start : run.stop + 1])
+        grams = whole - some.product_sums(centred.T, centred)
+        grams -= (others * centres)[run, None] * centres[run, :, None]
+        solved[run] = np.linalg.solve(ridged(grams, ridge), means[run, :, None])[..., 0]
+    weights = solved @ centred.T
+    weights -= (solved * centres).sum(axis=1, keepdims=True)
     for batch, rows in enumerate(batches.slices):
         weights[batch, rows] = 0
     return np.asarray(weights)
