@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, Split
 from pytensor.tensor.math import All, Sum
@@ -81,6 +81,15 @@ def guarded_products(nodes: Sequence[Apply]) -> dict[Apply, list[int]]:
         elif isinstance(op, _KEEP_ZERO):
             zeroed.update(node.outputs)
     return guarded
+
+
+def may_lose_zero(operands: Sequence[Variable], places: Sequence[int]) -> bool:
+    """False if one zeroed factor meets only ordinary constants."""
+    others = [operand for at, operand in enumerate(operands) if at != places[0]]
+    return len(places) > 1 or not all(
+        isinstance(other, Constant) and np.isfinite(other.data).all() and other.data.all()
+        for other in others
+    )
 
 
 def zero_wins(product: Step, places: Sequence[int]) -> Step:

@@ -34,6 +34,12 @@ def _log1mexp(x: Any) -> Any:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    if low.size == high.size == 1 and low <= high:
+        return np.clip(x, low, high)
+    return np.where(x < low, low, np.minimum(x, high))
+
+
 def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
     # Most switches in a log-density guard the support, and take one branch throughout.
     taken = np.count_nonzero(condition)
@@ -52,7 +58,7 @@ _NEUTRAL: dict[type, int] = {ps.Add: 0, ps.Sub: 0, ps.Mul: 1, ps.TrueDiv: 1, ps.
 #: of the former.
 _FUNCTIONS: dict[type, Any] = {
     ps.Cast: lambda x: x,
-    ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    ps.Clip: _clip,
     ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
     ps.Switch: _switch,
     Log1mexp: _log1mexp,

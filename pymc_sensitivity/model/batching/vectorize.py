@@ -176,7 +176,8 @@ class Vectorizer:
                 for new, dtype in zip(inputs, operand_dtypes(op, node), strict=True)
             ]
         step = elementwise(op, node, inputs)
-        step = guards.zero_wins(step, zeroed) if zeroed else step
+        if zeroed and guards.may_lose_zero(inputs, zeroed):
+            step = guards.zero_wins(step, zeroed)
         return self._apply(node, step, inputs, not self.batched.isdisjoint(inputs))
 
     def _array_node(self, node: Apply, inputs: list[Any]) -> Sequence[Variable]:
