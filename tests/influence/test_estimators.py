@@ -27,15 +27,17 @@ def test_norms_match_quadrature(name, method):
         assert_within_error(group.sel(prior=prior, quantity=list(exact.sd)), exact.norm(prior))
 
 
-@pytest.mark.parametrize("method", ["auto", "series"])
-def test_two_errors_cover_the_truth_in_autocorrelated_chains(method):
+def test_two_errors_cover_the_truth_in_autocorrelated_chains():
     model, exact = exact_models.regression()
-    covered = []
+    covered = {"auto": [], "series": []}
     for seed in range(12):
-        group = group_of(model, exact.metropolis(4, 1000, seed), method=method)
-        truth = [exact.norm(prior) for prior in group.prior.values]
-        covered.append(np.abs(group.norm - truth) <= 2 * group.norm_mcse)
-    assert 0.88 <= np.mean(covered) < 1
+        draws = exact.metropolis(4, 1000, seed)
+        for method, own in covered.items():
+            group = group_of(model, draws, method=method)
+            truth = [exact.norm(prior) for prior in group.prior.values]
+            own.append(np.abs(group.norm - truth) <= 2 * group.norm_mcse)
+    for own in covered.values():
+        assert 0.88 <= np.mean(own) < 1
 
 
 def test_control_variates_cut_the_error():

@@ -29,7 +29,7 @@ def test_the_group_is_added_once_and_has_the_stated_layout(arms):
     model, draws = arms
     idata = trace_of(model, **draws)
     with model:
-        assert pms.compute_sensitivity(idata, var_names="tau") is idata
+        assert pms.compute_sensitivity(idata, var_names="tau", budget=0) is idata
         pms.compute_sensitivity(idata)
     group = idata["sensitivity"]
     layout = schema.VARIABLES | dict.fromkeys(schema.CONFLICT_VARIABLES, ("prior",))
@@ -95,7 +95,7 @@ def test_a_model_with_only_improper_priors_lists_them(tmp_path):
 def test_large_variables_are_left_out_by_name(caplog):
     model, idata = logistic_fit(100, 2000, 400)
     with caplog.at_level(logging.INFO, "pymc"):
-        group = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
+        group = pms.compute_sensitivity(idata, model=model, budget=0, extend_inferencedata=False)
     assert "z (100 elements)" in caplog.text
     assert group.sizes["prior"] == 109 and group.sizes["quantity"] == 7
 

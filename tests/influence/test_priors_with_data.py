@@ -194,6 +194,7 @@ def test_norm_matches_quadrature(name):
         model=model,
         prior_var_names=["d"] if case.row == "d" else None,
         quantities={"mean": mean},
+        budget=0,
         extend_inferencedata=False,
     ).sel(prior=case.row, quantity="mean")
     truth = exact_norm(case)
