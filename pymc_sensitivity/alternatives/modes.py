@@ -24,7 +24,7 @@ from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.geometry import Geometry
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.bridge import log_evidence
-from pymc_sensitivity.stats.hmc import Chains, Target, run_chains
+from pymc_sensitivity.stats.hmc import Chains
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.ridge import MOST_CURVED, Landscape
 from pymc_sensitivity.stats.thresholds import (
@@ -33,6 +33,7 @@ from pymc_sensitivity.stats.thresholds import (
     LARGEST_ODDS_ERROR,
     NEGLIGIBLE_MODE,
 )
+from pymc_sensitivity.stats.trajectories import Target
 
 # Two summits differ if they are this many sds apart, with this dip in log-density between them.
 _LEAST_GAP, _LEAST_DIP = 0.25, 0.5
@@ -192,14 +193,7 @@ def _explore(
     start = modes.landscape.around(summit, mover.n_chains, rng)
     height, gradient = target(start)
     start[~np.isfinite(height + gradient.sum(axis=1))] = summit
-    chains = run_chains(
-        target,
-        start,
-        rng,
-        effective_draws=effort.effective_draws,
-        most_steps=effort.most_steps,
-        scaled=modes.changed.geometry.scaled,
-    )
+    chains = mover.run(modes.changed, target, start, rng, effort)
     if chains.fault:
         raise Unweighed(f"draws were moved there, but {chains.fault}")
     return chains

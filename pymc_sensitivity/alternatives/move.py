@@ -16,9 +16,10 @@ from pymc_sensitivity.model.geometry import Geometry
 from pymc_sensitivity.model.posterior import Posterior, density_size, term_names
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.bridge import log_evidence
-from pymc_sensitivity.stats.hmc import Chains, Target, run_chains
+from pymc_sensitivity.stats.hmc import Chains, run_chains
 from pymc_sensitivity.stats.importance import tempered
 from pymc_sensitivity.stats.monte_carlo import Estimate
+from pymc_sensitivity.stats.trajectories import Target
 
 #: The chains are reported in this many groups, whose R-hat is the nested one of many short chains.
 SUPERCHAINS = 8
@@ -30,6 +31,8 @@ MOST_EFFECTIVE_DRAWS = 30_000
 SAMPLING_RATIO = 1000
 #: A step's overhead takes about as long as computing this many numbers.
 STEP_OVERHEAD = 400_000
+#: A run goes on for precision alone until it has cost this much `Mover.step_cost`.
+REFINING_COST = 2500
 
 
 class Immovable(SensitivityError):
@@ -44,6 +47,8 @@ class Effort:
     effective_draws: float = 2000
     #: Batched gradients, each of which serves all the chains.
     most_steps: int = 4000
+    #: From moved draws to how many times as many the question needs, which it gets if cheap.
+    shortfall: Callable[[Fit], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -138,18 +143,36 @@ class Mover:
             tick()
             return changed.target(points)
 
-        chains = run_chains(
+        chains = self.run(changed, target, start, rng, effort)
+        if chains.fault:
+            raise Immovable(chains.fault)
+        points = chains.points.reshape(-1, start.shape[1])
+        return MovedDraws(self.draws_at(changed, points), changed, chains)
+
+    def run(
+        self,
+        changed: ChangedPosterior,
+        target: Target,
+        start: Floats,
+        rng: np.random.Generator,
+        effort: Effort,
+    ) -> Chains:
+        """Chains on a changed posterior, or on the part of it that `target` keeps."""
+
+        def shortfall(points: Floats) -> float:
+            assert effort.shortfall is not None
+            return effort.shortfall(self.draws_at(changed, points.reshape(-1, start.shape[1])))
+
+        return run_chains(
             target,
             start,
             rng,
             effective_draws=effort.effective_draws,
             most_steps=effort.most_steps,
-            scaled=changed.geometry.scaled,
+            structure=changed.geometry.structure,
+            shortfall=shortfall if effort.shortfall else None,
+            refining_steps=REFINING_COST / self.step_cost,
         )
-        if chains.fault:
-            raise Immovable(chains.fault)
-        points = chains.points.reshape(-1, start.shape[1])
-        return MovedDraws(self.draws_at(changed, points), changed, chains)
 
     def draws_at(self, changed: ChangedPosterior, points: Floats) -> Fit:
         """The nominal model at some points of a changed posterior."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_sensitivity.alternatives.answer import NOT_RECOMPUTABLE, Answer, Method
+from pymc_sensitivity.alternatives.move import SUPERCHAINS, Effort
 from pymc_sensitivity.arguments import between
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.quantities import Quantities
@@ -22,9 +23,17 @@ from pymc_sensitivity.stats.monte_carlo import (
     jackknife_error,
 )
 from pymc_sensitivity.stats.summaries import SortedDraws, Summary, has_moments
-from pymc_sensitivity.stats.thresholds import LEAST_EFFICIENCY, PRECISE_SDS, PRECISE_SHARE
+from pymc_sensitivity.stats.thresholds import (
+    LEAST_EFFICIENCY,
+    MOVED_SDS,
+    MOVED_SHARE,
+    PRECISE_SDS,
+    PRECISE_SHARE,
+)
 
 STATISTICS = ("mean", "sd", "lower", "median", "upper")
+# About what an ordinary fit has of its slowest parameter.
+_LEAST_EFFECTIVE_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,25 @@ class Shifts:
         # An event's quantiles jump, and new draws would leave the nominal ones' own error.
         rough &= ~self.events[:, None] & (shift.mcse > self._drawn.mcse)
         return not rough.any()
+
+    @property
+    def effort(self) -> Effort:
+        """Moves draws until these shifts are precise, which a long tail takes many more for."""
+        return Effort(_LEAST_EFFECTIVE_DRAWS, shortfall=self._shortfall)
+
+    def _shortfall(self, moved: Fit) -> float:
+        runs = self.quantities.runs(moved.n_rows)
+        with np.errstate(all="ignore"):
+            return max(self.of_some(run)._own_shortfall(moved) for run in runs)
+
+    def _own_shortfall(self, moved: Fit) -> float:
+        values = self.quantities.redrawn(moved)
+        own = SortedDraws(values, batches_for(values, SUPERCHAINS)).summary(self.levels)
+        shift = _where_they_exist(own.value, has_moments(values)) - self.nominal
+        enough = np.maximum(MOVED_SDS * self._drawn.value[:, [1]], MOVED_SHARE * np.abs(shift))
+        # New draws leave the nominal ones' own error, and an event's quantiles jump.
+        enough = np.maximum(enough, self._drawn.mcse / 2)
+        return float(np.fmax.reduce((own.mcse / enough)[~self.events].ravel(), initial=0) ** 2)
 
     def of(self, answer: Answer) -> Effect:
         return self.of_each([answer])[0]

@@ -86,7 +86,6 @@ def what_if(
     >>> pms.summary(result)
     """
     fit = bind(idata, model)
-    engine = Engine(fit, random_seed, refit, sample_kwargs or {})
     read = read_alternatives(fit, alternatives)
     chosen = select_quantities(
         fit,
@@ -97,6 +96,7 @@ def what_if(
         decisions=decisions,
     )
     shifts = Shifts(fit, chosen, prob)
+    engine = Engine(fit, random_seed, refit, sample_kwargs or {}, shifts.effort)
     answers = with_decisions_settled(
         engine, shifts, engine.answers(read, progressbar, shifts.precise)
     )

@@ -5,34 +5,28 @@ have forgotten where it began. Draws are kept once a whole phase shows no drift.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.chunks import WORKSPACE, chunk_size, chunks
-from pymc_sensitivity.stats.preconditioner import Preconditioner, ScaledNoise
 from pymc_sensitivity.stats.thresholds import (
     DRIFT_ERRORS,
     FEWEST_MOVED_DRAWS,
     FORGOTTEN,
     MOST_STUCK,
 )
+from pymc_sensitivity.stats.trajectories import State, Target, Trajectories
+from pymc_sensitivity.stats.whitening.preconditioner import Preconditioner, Structure
 
-#: From (point, coordinate) to the log-density and its gradient.
-Target = Callable[[Floats], tuple[Floats, Floats]]
+#: From (chain, draw, coordinate) points to how many times as many the caller would like.
+Shortfall = Callable[[Floats], float]
 
-ACCEPTANCE = 0.85
-#: Each chain's step is shortened by a random factor of up to this. In a share of the trajectories
-#: it is much shorter still, so that a chain can enter and leave a stiff region.
-JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 2.0, 0.15, 0.25
-#: About a third of a standard normal's period, so that the shortened ones still reach a quarter.
-FIRST_LENGTH, LONGEST_TRAJECTORY = 2.0, 64
 #: Trajectories grow while one leaves more correlation than this.
 SLOW_CORRELATION = 0.6
-FEWEST_PHASES = 2
+FEWEST_PHASES, SHORTEST_PHASE = 2, 3
 #: Draws of each chain that are kept at the most, however many it takes.
 MOST_KEPT = 64
 _LEAST_ACCEPTANCE = 0.1
@@ -53,12 +47,6 @@ class Chains:
     fault: str
 
 
-class _State(NamedTuple):
-    points: Floats
-    log_density: Floats
-    gradients: Floats
-
-
 def run_chains(
     target: Target,
     start: Floats,
@@ -66,107 +54,121 @@ def run_chains(
     *,
     effective_draws: float,
     most_steps: int,
-    scaled: Sequence[ScaledNoise] = (),
+    structure: Structure | None = None,
+    shortfall: Shortfall | None = None,
+    refining_steps: float = 0,
 ) -> Chains:
-    """Sample from `start`, where the target is finite, until there are enough effective draws."""
+    """Sample from `start`, where the target is finite, until there are enough effective draws.
+
+    Any `shortfall` is then made up, within `refining_steps` in all.
+    """
     with np.errstate(all="ignore"):
-        sampler = _Sampler(target, _State(start, *target(start)), rng, most_steps, scaled)
-        phase = sampler.warm_up()
+        run = _Run(target, start, rng, most_steps, structure or Structure())
+        phase = run.warm_up()
         if phase is None:
             fault = "their chains did not settle"
-            return Chains(sampler.state.points[:, None], 0, sampler.steps, fault)
-        return sampler.sample(phase, effective_draws)
+            return Chains(run.chains.state.points[:, None], 0, run.steps, fault)
+        return run.sample(phase, effective_draws, shortfall, refining_steps)
 
 
-class _Sampler:
+class _Run:
     def __init__(
         self,
         target: Target,
-        state: _State,
+        start: Floats,
         rng: np.random.Generator,
         most_steps: int,
-        scaled: Sequence[ScaledNoise],
+        structure: Structure,
     ) -> None:
-        self.target, self.state, self.rng, self.scaled = target, state, rng, scaled
-        self.steps, self.most_steps = 1, most_steps
-        self.n_chains, dimension = state.points.shape
-        self.step_size, self.length = 1.4 * dimension**-0.25, FIRST_LENGTH
-        self.preconditioner = Preconditioner.fit(state.points, state.gradients, scaled)
+        self.most_steps, self.structure = most_steps, structure
+        self.n_chains, dimension = start.shape
+        state = State(start, *target(start))
+        self.chains = Trajectories(target, state, self._fitted([state]), rng)
+        affordable = chunk_size(start.size, WORKSPACE, at_least=4)
+        self.latest = deque[State](maxlen=max(min(_POINTS_TO_FIT // self.n_chains, affordable), 1))
         # The largest of many correlations, or of many z-scores, is large by chance.
         self.by_chance = np.sqrt(2 * np.log(4 * dimension + 2))
 
+    @property
+    def steps(self) -> int:
+        return self.chains.steps
+
+    def _advance(self) -> Floats:
+        chances = self.chains.advance()
+        self.latest.append(self.chains.state)
+        return chances
+
+    def _fitted(self, states: list[State]) -> Preconditioner:
+        points, _, gradients = map(np.concatenate, zip(*states, strict=True))
+        return Preconditioner.fit(points, gradients, self.structure)
+
     def warm_up(self) -> int | None:
         """Run phases until one shows no drift, and give its length; None if the steps run out."""
-        settled, patience = 0, _FIRST_PATIENCE
+        chains, settled, patience = self.chains, 0, _FIRST_PATIENCE
         forgotten = max(FORGOTTEN, (self.by_chance + 0.5) / np.sqrt(self.n_chains))
         while self.steps < self.most_steps / 2:
-            first, seen, mixed = self.state, 0, False
-            latest = deque[_State](maxlen=self._states_to_fit)
+            first, seen, mixed = _features(chains.state.points), 0, False
             while not mixed and seen < patience and self.steps < self.most_steps / 2:
-                before = self.state
-                acceptance = self.transition().mean()
-                self.step_size *= np.exp(1.5 * (acceptance - ACCEPTANCE))
-                latest.append(self.state)
+                before, acceptance = chains.state, self._advance().mean()
                 seen += 1
-                mixed = (
-                    seen > 1
-                    and _correlation(_features(first.points), _features(self.state.points))
-                    < forgotten
-                )
+                last = _features(chains.state.points)
+                mixed = seen >= SHORTEST_PHASE and _correlation(first, last) < forgotten
             # The first phase runs on a preconditioner that was fitted to another density.
-            slow = bool(seen) and _correlation(before.points, self.state.points) > SLOW_CORRELATION
-            if slow and patience > _FIRST_PATIENCE and acceptance > ACCEPTANCE - 0.15:
-                self.length = min(2 * self.length, LONGEST_TRAJECTORY * self.step_size)
+            slow = _correlation(before.points, chains.state.points) > SLOW_CORRELATION
+            if slow and patience > _FIRST_PATIENCE:
+                chains.lengthen(float(acceptance))
             settled += mixed
             if not mixed:
                 patience += patience // 2
-            drifts = (
-                _drift(_features(first.points), _features(self.state.points)) > self._drift_limit
-            )
+            drifts = _drift(first, last) > self._drift_limit
             if mixed and settled >= FEWEST_PHASES and not drifts:
                 return seen
-            self._refit(list(latest)[seen // 3 - seen :])
+            chains.precondition(self._fitted(list(self.latest)[seen // 3 - seen :]), drifts)
         return None
 
     @property
     def _drift_limit(self) -> float:
         return float(max(DRIFT_ERRORS, self.by_chance + 1))
 
-    @property
-    def _states_to_fit(self) -> int:
-        affordable = chunk_size(self.state.points.size, WORKSPACE, at_least=4)
-        return max(min(_POINTS_TO_FIT // self.n_chains, affordable), 1)
-
-    def _refit(self, latest: list[_State]) -> None:
-        points, _, gradients = map(np.concatenate, zip(*latest, strict=True))
-        self.preconditioner = Preconditioner.fit(points, gradients, self.scaled)
-
-    def sample(self, phase: int, wanted: float) -> Chains:
-        """Keep draws with the tuning fixed, and judge them by the spread between chains."""
+    def sample(
+        self, phase: int, wanted: float, shortfall: Shortfall | None, refining_steps: float
+    ) -> Chains:
+        """Keep draws, and judge them by the spread between chains."""
         # A drift too small to see is still as large as the final error, so one more phase goes.
+        self.chains.precondition(self._fitted(list(self.latest)[-phase:]), False)
         for _ in range(phase):
-            self.transition()
+            self._advance()
         kept: list[Floats] = []
-        moves, done, every = np.zeros(self.n_chains), 0, max(phase // 3, 1)
+        moves, done, every, began = np.zeros(self.n_chains), 0, max(phase // 3, 1), self.steps
         goal = max(int(np.ceil(wanted / self.n_chains * phase / 2)), 4 * every)
         while True:
             while done < goal and (self.steps < self.most_steps or len(kept) < 4):
-                moves += self.transition()
+                moves += self._advance()
                 done += 1
                 if done % every == 0:
-                    kept.append(self.state.points)
+                    kept.append(self.chains.state.points)
                 if len(kept) >= MOST_KEPT:
                     kept, every = kept[1::2], 2 * every
             early, late, ratios = _described(kept)
             found = self._effective_draws(ratios, len(kept))
             fault = self._fault(early, late, moves / done)
-            if (found >= wanted and not fault) or self.steps >= self.most_steps:
+            lack = max(wanted / found, 2 if fault else 0)
+            if lack <= 1 and shortfall is not None and len(kept) < MOST_KEPT / 2:
+                affordable = 1 + (refining_steps - self.steps) / (self.steps - began)
+                if affordable > 1.5:
+                    lack = min(shortfall(np.stack(kept, axis=1)), affordable)
+            if not lack > 1 or self.steps >= self.most_steps:
                 break
-            goal = int(np.ceil(done * np.clip(1.1 * wanted / found, 2 if fault else 1.25, 4)))
+            more = int(np.ceil(len(kept) * np.clip(1.1 * lack - 1, 0.25, 3)))
+            # The longer the run, the more of its start goes, so that its bias falls faster than
+            # its error. Its tails are fuller now, and worth a new preconditioner.
+            dropped = min(more // 3, len(kept) - 1)
+            kept, goal = kept[dropped:], done + every * (more + dropped)
+            if dropped:
+                self.chains.precondition(self._fitted(list(self.latest)), False)
         if found < FEWEST_MOVED_DRAWS:
             fault = fault or f"their chains gave only {found:.0f} effective draws"
-        points = np.stack(kept, axis=1)
-        return Chains(points, found, self.steps, fault)
+        return Chains(np.stack(kept, axis=1), found, self.steps, fault)
 
     def _fault(self, early: Floats, late: Floats, acceptance: Floats) -> str:
         if _drift(early, late) > self._drift_limit:
@@ -182,38 +184,6 @@ class _Sampler:
         # Undo the luck by which the least of many noisy variance ratios is low.
         luck = 1 + (self.by_chance - 1) * np.sqrt(2 / self.n_chains)
         return float(self.n_chains * min(np.nanmin(ratios) * luck, n_kept))
-
-    def transition(self) -> Floats:
-        """One trajectory of every chain. Returns the probabilities of acceptance."""
-        state, metric, rng = self.state, self.preconditioner, self.rng
-        mean_step = self.step_size * (1 - 1 / JITTER) / np.log(JITTER)
-        n_steps = int(np.clip(np.rint(self.length / mean_step), 2, LONGEST_TRAJECTORY))
-        step = self.step_size * JITTER ** -rng.random((self.n_chains, 1))
-        step[rng.random(self.n_chains) < CAREFUL_SHARE] *= CAREFUL_FACTOR
-        white, momentum = metric.whiten(state.points), rng.standard_normal(state.points.shape)
-        log_jacobian, force = metric.pull_back(state.points, state.gradients)
-        before = state.log_density + log_jacobian - (momentum**2).sum(axis=1) / 2
-        momentum += step / 2 * force
-        for _ in range(n_steps):
-            white += step * momentum
-            points = metric.colour(white)
-            # A chain that has diverged is rejected in the end, and must not upset the rest.
-            lost = ~np.isfinite(points.sum(axis=1))
-            points[lost] = state.points[lost]
-            log_density, gradients = self.target(points)
-            log_jacobian, force = metric.pull_back(points, gradients)
-            momentum += step * force
-        momentum -= step / 2 * force
-        after = log_density + log_jacobian - (momentum**2).sum(axis=1) / 2
-        chance = np.where(lost | ~np.isfinite(after), 0, np.exp(np.minimum(after - before, 0)))
-        accepted = rng.random(self.n_chains) < chance
-        self.steps += n_steps
-        self.state = _State(
-            np.where(accepted[:, None], points, state.points),
-            np.where(accepted, log_density, state.log_density),
-            np.where(accepted[:, None], gradients, state.gradients),
-        )
-        return chance
 
 
 def _described(kept: list[Floats]) -> list[Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.chunks import chunks
-from pymc_sensitivity.stats.hmc import Target
+from pymc_sensitivity.stats.trajectories import Target
 
 #: Past this dimension the curvature costs more than the rest of an analysis.
 MOST_CURVED = 600

@@ -91,6 +91,12 @@ SCREENED_EFFICIENCY = 0.8
 FORGOTTEN = 0.25
 #: A change of this many errors in a coordinate's mean or spread is drift: one in 16,000 by chance.
 DRIFT_ERRORS = 4.0
+#: The share of trajectories that may diverge. About as much of a posterior is then hard to enter,
+#: which for a normal one moves an end of the 95% interval by 0.05 sd.
+MOST_DIVERGING = 0.003
+#: Draws are moved until each error is under this many posterior sds or this share of its shift:
+#: a fifth of what the trial against refits accepts, which leaves room for the trace's own error.
+MOVED_SDS, MOVED_SHARE = 0.06, 0.04
 #: The share of chains that may hardly move. Convention.
 MOST_STUCK = 0.02
 #: The effective draws that a run must reach: ArviZ's rule for four chains.

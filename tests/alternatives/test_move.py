@@ -59,6 +59,27 @@ def test_the_scale_of_groups_in_either_form(error, scale, centred):
     assert_near(row, "log_bayes_factor", np.log(after / before), 0.15)
 
 
+def test_the_long_tail_of_a_bounded_scale_of_few_well_measured_groups():
+    """There the mean of the groups spreads with their sd, and the sd nears its bound."""
+    rng, error, tau = np.random.default_rng(0), 0.2, TAU[TAU < 15]
+    variance, squares = tau**2 + error**2, GROUPS.var() * 5
+    likelihood = stats.norm.pdf(GROUPS.mean(), 0, np.sqrt(variance / 5 + 9)) / variance**2
+    likelihood *= np.exp(-squares / 2 / variance)
+    old, new = (mass / mass.sum() for mass in (likelihood * (tau < 3), likelihood))
+    scale = rng.choice(tau, (N, 1), p=old) + rng.uniform(-5e-4, 5e-4, (N, 1))
+    precision = 5 / (scale**2 + error**2) + 1 / 9
+    mu = rng.normal(GROUPS.mean() * (1 - 1 / 9 / precision), precision**-0.5)
+    kept = scale**2 / (scale**2 + error**2)
+    theta = rng.normal(mu + kept * (GROUPS - mu), error * np.sqrt(kept))
+    with pm.Model() as model:
+        effects = pm.Normal("theta", pm.Normal("mu", 0, 3), pm.Uniform("tau", 0, 3), shape=5)
+        pm.Normal("y", effects, error, observed=GROUPS)
+    idata = trace_of(model, mu=mu[:, 0], tau=scale[:, 0], theta=theta)
+    row = pms.what_if(idata, {"tau": pm.Uniform.dist(0, 15)}, model=model, var_names="tau")
+    assert_near(row.squeeze(), "sd", np.sqrt(new @ tau**2 - (new @ tau) ** 2), 0.06)
+    assert_near(row.squeeze(), "upper", np.interp(0.975, new.cumsum(), tau), 0.3)
+
+
 def test_a_seed_repeats_an_answer_whatever_stands_beside_it():
     model, idata = groups(1.5)
     wide, other = {"tau": pm.HalfNormal.dist(6)}, {"tau": pm.HalfNormal.dist(0.1)}

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from pymc_sensitivity.stats.bridge import bridge, log_evidence
 from pymc_sensitivity.stats.hmc import run_chains
 from pymc_sensitivity.stats.monte_carlo import Batches
-from pymc_sensitivity.stats.preconditioner import Preconditioner, ScaledNoise
 from pymc_sensitivity.stats.summaries import SortedDraws, has_moments
 from pymc_sensitivity.stats.unseen import unseen_share
 
@@ -63,31 +62,54 @@ def test_two_errors_of_moved_draws_cover_a_skewed_density():
     assert 0.9 < np.mean(covered) < 0.99
 
 
-def test_the_preconditioner_is_a_bijection_with_the_gradient_that_it_states():
+def test_chains_enter_a_tail_that_is_too_stiff_for_the_step_of_the_bulk():
+    """The first coordinate is N(0, 1), and the second narrows 13 times in its upper tail."""
+
+    def necked(points):
+        first, second = points.T
+        narrowing = special.expit(3 * (first - 1.5))
+        white = second * (factor := np.exp(2.6 * narrowing))
+        slope = 7.8 * narrowing * (1 - narrowing) * (1 - white**2) - first
+        return 2.6 * narrowing - (first**2 + white**2) / 2, np.column_stack(
+            [slope, -white * factor]
+        )
+
+    ends = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        start = rng.normal(0, 0.5, (1024, 2))
+        chains = run_chains(necked, start, rng, effective_draws=8000, most_steps=4000)
+        ends.append(np.quantile(chains.points[..., 0], 0.975))
+    assert np.mean(ends) == pytest.approx(1.96, abs=0.05)
+
+
+@pytest.mark.parametrize(("dimension", "most_steps"), [(1, 400), (5, 4000)])
+def test_bounds_at_the_mode_shorten_the_trajectories_and_not_the_step(dimension, most_steps):
+    def half_normal(points):
+        return np.where(points > 0, -(points**2) / 2, -np.inf).sum(axis=1), -points
+
     rng = np.random.default_rng(0)
-    log_scale, effects = rng.normal(size=(500, 1)), rng.normal(2, 0.1, (500, 3))
+    start = np.abs(rng.normal(0, 0.5, (512, dimension)))
+    chains = run_chains(half_normal, start, rng, effective_draws=4000, most_steps=4000)
+    assert chains.points.mean() == pytest.approx(np.sqrt(2 / np.pi), abs=0.03)
+    assert not chains.fault
+    assert chains.steps < most_steps
 
-    def target(points):
-        gap, scale = np.exp(points[:, :1]) * points[:, 1:] - 2, np.exp(points[:, :1])
-        slopes = -gap / 0.01 * scale
-        own = 3 - points[:, :1] + (slopes * points[:, 1:]).sum(axis=1, keepdims=True)
-        density = 3 * points[:, 0] - points[:, 0] ** 2 / 2 - (gap**2).sum(axis=1) / 0.02
-        return density, np.hstack([own, slopes])
 
-    points = np.hstack([log_scale, effects / np.exp(log_scale)])
-    metric = Preconditioner.fit(points, target(points)[1], [ScaledNoise(0, np.arange(1, 4))])
-    white = metric.whiten(points)
-    np.testing.assert_allclose(metric.colour(white), points, atol=1e-9)
-    np.testing.assert_allclose(metric.centring.powers, -1, atol=0.02)
+def test_a_shortfall_is_made_up_within_its_steps():
+    def run(refining_steps):
+        rng = np.random.default_rng(0)
+        return run_chains(
+            normal(np.zeros(2), np.eye(2)),
+            rng.normal(size=(256, 2)),
+            rng,
+            effective_draws=500,
+            most_steps=4000,
+            shortfall=lambda points: 20 / points.shape[1],
+            refining_steps=refining_steps,
+        )
 
-    def whitened(white):
-        density, gradient = target(at := metric.colour(white))
-        log_jacobian, pulled = metric.pull_back(at, gradient)
-        return density + log_jacobian, pulled
-
-    step = 1e-6 * rng.normal(size=white.shape)
-    rise = (whitened(white + step)[0] - whitened(white - step)[0]) / 2
-    np.testing.assert_allclose(rise, (whitened(white)[1] * step).sum(axis=1), atol=1e-9)
+    assert run(1000).points.shape[1] >= 20 > run(0).points.shape[1]
 
 
 def test_bridges_cover_a_known_ratio_and_refuse_a_gap():
