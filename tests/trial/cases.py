@@ -1,122 +1,26 @@
-"""The priors of each model, the changes made to them, and the two halves of the trial."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+"""The priors of the sixteen models for tuning, and the two parts of the trial."""
 
 import pymc as pm
 
 from tests.trial import models
-from tests.trial.priors import CovariancePrior, Prior
+from tests.trial.held_out import HELD_OUT
+from tests.trial.priors import (
+    CovariancePrior,
+    exponential,
+    gamma,
+    half_cauchy,
+    half_normal,
+    half_student,
+    inverse_gamma,
+    laplace,
+    log_normal,
+    normal,
+    student,
+    uniform,
+)
+from tests.trial.study import Study, Varied
 
-FACTORS = (0.2, 0.5, 2, 5)
-
-
-class Varied(NamedTuple):
-    """A nominal prior, the other family that it is swapped for, and its move in prior sds."""
-
-    nominal: Prior
-    swap: Prior
-    move: float = 0
-
-
-class Case(NamedTuple):
-    variable: str
-    change: str
-    prior: Prior
-
-    @property
-    def name(self):
-        return f"{self.variable} {self.change}"
-
-    @property
-    def widened(self):
-        return self.change in ("x2", "x5")
-
-    def alternative(self):
-        return {self.variable: self.prior.dist()}
-
-
-@dataclass(frozen=True)
-class Study:
-    write: Callable
-    priors: dict[str, Varied]
-    other_quantities: tuple[str, ...] = ()
-    reference_draws: int = 40_000
-
-    @property
-    def name(self):
-        return self.write.__name__
-
-    @property
-    def var_names(self):
-        # A packed Cholesky factor is reported through its sds and correlation.
-        plain = [n for n, p in self.priors.items() if not isinstance(p.nominal, CovariancePrior)]
-        return [*plain, *self.other_quantities]
-
-    def cases(self):
-        for variable, (nominal, swap, move) in self.priors.items():
-            for factor in FACTORS:
-                yield Case(variable, f"x{factor:g}", nominal.scaled(factor))
-            if move:
-                yield Case(variable, f"moved {move:+g}", nominal.moved(move))
-            yield Case(variable, f"to {swap.family.__name__}", swap)
-
-    def priors_under(self, case=None):
-        nominal = {variable: varied.nominal for variable, varied in self.priors.items()}
-        return nominal | ({case.variable: case.prior} if case else {})
-
-    def build(self, case=None):
-        priors = self.priors_under(case)
-        with pm.Model() as model:
-            self.write(lambda name, **kwargs: priors[name].variable(name, **kwargs))
-        return model
-
-
-def normal(mu, sigma):
-    return Prior(pm.Normal, mu=mu, sigma=sigma)
-
-
-def student(nu, mu, sigma):
-    return Prior(pm.StudentT, nu=nu, mu=mu, sigma=sigma)
-
-
-def laplace(mu, b):
-    return Prior(pm.Laplace, mu=mu, b=b)
-
-
-def half_normal(sigma):
-    return Prior(pm.HalfNormal, sigma=sigma)
-
-
-def half_student(nu, sigma):
-    return Prior(pm.HalfStudentT, nu=nu, sigma=sigma)
-
-
-def half_cauchy(beta):
-    return Prior(pm.HalfCauchy, beta=beta)
-
-
-def exponential(scale):
-    return Prior(pm.Exponential, scale=scale)
-
-
-def log_normal(mu, sigma):
-    return Prior(pm.LogNormal, mu=mu, sigma=sigma)
-
-
-def uniform(upper):
-    return Prior(pm.Uniform, lower=0, upper=upper)
-
-
-def gamma(alpha, beta):
-    return Prior(pm.Gamma, alpha=alpha, beta=beta)
-
-
-def inverse_gamma(alpha, beta):
-    return Prior(pm.InverseGamma, alpha=alpha, beta=beta)
-
-
+# The held-out models are not among these, so that a loop over them cannot spend one.
 STUDIES = (
     # Well-measured non-centred groups
     Study(
@@ -264,5 +168,4 @@ STUDIES = (
     ),
 )
 
-# The studies stand in pairs of a kind. The first of a pair in the alphabet is for tuning.
-HALVES = {"tuning": STUDIES[0::2], "held-out": STUDIES[1::2]}
+HALVES = {"tuning": STUDIES, "held-out": HELD_OUT}

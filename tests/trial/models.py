@@ -1,4 +1,4 @@
-"""Sixteen models of real data. `prior(name)` makes a variable whose prior cases.py changes."""
+"""The sixteen models for tuning. `prior(name)` makes a variable whose prior cases.py gives."""
 
 from pathlib import Path
 

@@ -39,3 +39,47 @@ class CovariancePrior(Prior):
 
     def variable(self, name):
         return pm.LKJCholeskyCov(name, n=2, eta=2, sd_dist=super().dist())
+
+
+def normal(mu, sigma):
+    return Prior(pm.Normal, mu=mu, sigma=sigma)
+
+
+def student(nu, mu, sigma):
+    return Prior(pm.StudentT, nu=nu, mu=mu, sigma=sigma)
+
+
+def laplace(mu, b):
+    return Prior(pm.Laplace, mu=mu, b=b)
+
+
+def half_normal(sigma):
+    return Prior(pm.HalfNormal, sigma=sigma)
+
+
+def half_student(nu, sigma):
+    return Prior(pm.HalfStudentT, nu=nu, sigma=sigma)
+
+
+def half_cauchy(beta):
+    return Prior(pm.HalfCauchy, beta=beta)
+
+
+def exponential(scale):
+    return Prior(pm.Exponential, scale=scale)
+
+
+def log_normal(mu, sigma):
+    return Prior(pm.LogNormal, mu=mu, sigma=sigma)
+
+
+def uniform(upper):
+    return Prior(pm.Uniform, lower=0, upper=upper)
+
+
+def gamma(alpha, beta):
+    return Prior(pm.Gamma, alpha=alpha, beta=beta)
+
+
+def inverse_gamma(alpha, beta):
+    return Prior(pm.InverseGamma, alpha=alpha, beta=beta)

@@ -16,7 +16,7 @@ import pymc as pm
 from arviz_stats.base import array_stats
 
 from tests.trial.cases import HALVES
-from tests.trial.fits import nominal_trace, refit_seconds
+from tests.trial.fits import nominal_trace
 
 NOMINAL = "nominal"
 CHAINS = 4
@@ -137,7 +137,6 @@ def main():
     for study in studies:
         nominal_trace(study)
         add_references(arguments.half, study)
-        print(f"{study.name}, an ordinary refit: {refit_seconds(study)} s", flush=True)
 
 
 if __name__ == "__main__":
