@@ -15,7 +15,7 @@ from pytensor.graph.basic import Apply
 from pytensor.sparse.math import Dot as SparseDot
 from pytensor.sparse.math import StructuredDot
 from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, indices_from_subtensor
 from scipy import linalg, sparse
@@ -33,9 +33,6 @@ from pymc_sensitivity.model.operations import INDEXING, SCATTERS
 
 Rule = Callable[..., Any]
 
-# Past this many terms NumPy's own sum is as quick, and rounds better.
-_SHORT_SUM = 256
-
 
 def _alloc(node: Apply, x: Any, *lengths: Any) -> Any:
     """PyTensor's own rule infers shapes by rewriting, which is slower than a whole graph."""
@@ -50,16 +47,6 @@ def _dot(node: Apply, a: Any, b: Any) -> Any:
     if len(a) == 1 and b.shape[2] == 1:
         return (b[..., 0] @ a[0].T)[..., None]
     return a * b if a.shape[2] == b.shape[1] == 1 else a @ b
-
-
-def _sum(node: Apply, x: Any) -> Any:
-    """NumPy restarts a reduction for each draw, which takes longer than a short sum."""
-    summed = range(x.ndim - 1) if node.op.axis is None else node.op.axis
-    axes = tuple(axis % (x.ndim - 1) + 1 for axis in summed)
-    dtype = working_dtype(node.outputs[0].type.dtype)
-    if x.dtype != dtype or dtype.kind != "f" or prod(x.shape[at] for at in axes) > _SHORT_SUM:
-        return x.sum(axes, dtype)
-    return np.einsum(x, range(x.ndim), [axis for axis in range(x.ndim) if axis not in axes])
 
 
 def _make_vector(node: Apply, *items: Any) -> Any:
@@ -219,7 +206,6 @@ RULES: dict[type, Rule] = {
     Join: _join,
     MakeVector: _make_vector,
     Split: _split,
-    Sum: _sum,
     SparseDot: _sparse_dot,
     StructuredDot: _sparse_dot,
     Convolve1d: _convolve,
