@@ -49,7 +49,8 @@ def lines_through(
     pairs: Pairs, prior: PriorDraws, integrands: Integrands, wanted: list[int]
 ) -> Lines | None:
     """Lines that carry the wanted integrands, if the element can be moved alone."""
-    kept = [0, *(1 + at for at in wanted)]
+    every = len(wanted) == len(integrands.mean)
+    kept = slice(None) if every else [0, *(1 + at for at in wanted)]
 
     def columns_at(moved: Fit) -> Floats:
         return integrands.columns(pairs.quantities.at(moved))[:, kept]

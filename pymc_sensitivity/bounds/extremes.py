@@ -139,8 +139,8 @@ class Contaminants:
     """The extreme points of a class of contaminants, one for each cell."""
 
     binned: BinnedPosterior
-    #: (contaminant, cell) probabilities.
-    masses: Floats
+    #: (contaminant, cell) probabilities; None for point masses.
+    masses: Floats | None
     #: Where each lies, or ends.
     z: Floats
     #: NaN for point masses.
@@ -153,11 +153,11 @@ class Contaminants:
     def of(cls, binned: BinnedPosterior, unimodal: bool) -> Self:
         """Point masses, or uniforms from the mode, whose mixtures are the unimodal priors."""
         partition = binned.partition
-        mode = prior_mode(partition.marginal) if unimodal else np.nan
-        masses, z = (
-            _uniforms(partition, mode) if unimodal else (np.eye(len(partition)), partition.z)
-        )
         moment = binned.moment / partition.mass
+        if not unimodal:
+            return cls(binned, None, partition.z, np.nan, binned.ratio, moment)
+        mode = prior_mode(partition.marginal)
+        masses, z = _uniforms(partition, mode)
         return cls(binned, masses, z, mode, binned.ratio @ masses.T, moment @ masses.T)
 
     @property
@@ -200,12 +200,14 @@ class Contaminants:
         evidence = self.evidence[np.arange(len(cell)), cell]
         share, binned = float(epsilon[0]), self.binned
         shifts, odds = self.shifts(share), share * self.evidence[0] / (1 - share)
+        point = np.arange(len(self.z)) == cell[0]
+        mass = point if self.masses is None else self.masses[cell[0]]
         return Extreme(
             figure,
             binned.nominal,
             np.log(1 - epsilon + epsilon * evidence),
             cell,
-            (1 - share) * binned.partition.mass + share * self.masses[cell[0]],
+            (1 - share) * binned.partition.mass + share * mass,
             np.isinf(figure[0]) or mixture_is_open(binned, shifts, int(cell[0]), odds),
         )
 

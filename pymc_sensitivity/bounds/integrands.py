@@ -7,8 +7,8 @@ import numpy as np
 
 from pymc_sensitivity.bounds.binned_posterior import ABSURD
 from pymc_sensitivity.bounds.pairs import Pairs
-from pymc_sensitivity.influence.estimators.expansion import with_constant
 from pymc_sensitivity.stats.arrays import Bools, Floats
+from pymc_sensitivity.stats.chunks import CACHE, by_columns, chunks
 from pymc_sensitivity.stats.doubts import Cause, Doubt
 from pymc_sensitivity.stats.summaries import has_moments
 from pymc_sensitivity.stats.usable import quantity_doubts, varies
@@ -43,14 +43,18 @@ class Integrands:
             doubts = quantities.doubts if thresholds is None else quantity_doubts(values, n_chains)
             no_mean = ~has_moments(values)[:, 0] & ~binary
             doubts = (*doubts, Doubt.where(no_mean, Cause.NOT_COMPUTED, _NO_MEAN))
-            unit = np.where(varies(values), values.std(axis=0), 1 / np.sqrt(len(values)))
+            sd = by_columns(lambda some: some.std(axis=0), values)
+            unit = np.where(varies(values), sd, 1 / np.sqrt(len(values)))
             return cls(thresholds, values, binary, values.mean(axis=0), unit, doubts, from_draws)
 
     def columns(self, quantity_values: Floats) -> Floats:
         """A constant, then each integrand in sds from its mean. Events stay 0 or 1."""
-        values = _integrands(quantity_values, self.thresholds)
-        standard = np.where(self.binary, values, (values - self.mean) / self.unit)
-        return with_constant(np.clip(np.nan_to_num(standard, nan=ABSURD**2), -1e30, 1e30))
+        columns = np.ones((len(quantity_values), 1 + len(self.mean)))
+        for run in chunks(*columns.shape, CACHE):
+            values = _integrands(quantity_values[run], self.thresholds)
+            standard = np.where(self.binary, values, (values - self.mean) / self.unit)
+            columns[run, 1:] = np.clip(np.nan_to_num(standard, nan=ABSURD**2), -1e30, 1e30)
+        return columns
 
 
 def _integrands(values: Floats, thresholds: Floats | None) -> Floats:

@@ -1,6 +1,7 @@
 """Cells that cover a prior's whole support, and sums of the posterior over them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -71,11 +72,11 @@ class Partition:
         inner = np.linspace(self.edges[split], self.edges[split + 1], parts + 1)[1:-1]
         return self.at(np.union1d(self.edges, inner), self.marginal)
 
-    @property
+    @cached_property
     def mass(self) -> Floats:
         return np.maximum(prior_mass(self.edges[:-1], self.edges[1:]), np.finfo(float).tiny)
 
-    @property
+    @cached_property
     def scores(self) -> Floats:
         """Each cell's prior median, near enough."""
         return self._unstretch(np.arange(len(self)) + 0.5)[0]
@@ -84,7 +85,7 @@ class Partition:
         """The scores below which lie (..., cell, point) parts of each cell's prior mass."""
         return self._unstretch(np.arange(len(self))[:, None] + parts)[0]
 
-    @property
+    @cached_property
     def _decay(self) -> Floats:
         """How far the prior's log-density falls across each cell."""
         decay = np.diff(self.edges**2) / 2
@@ -104,18 +105,18 @@ class Partition:
         slope = np.log(-width * np.expm1(-decay) / decay)[cells] + fall
         return self.edges[cells] + fall * (width / decay)[cells], slope
 
-    @property
+    @cached_property
     def z(self) -> Floats:
         if self.marginal.discrete:
             return np.floor((self.z_edges[1:] + self.z_edges[:-1]) / 2)
         return self.marginal.value(self.scores[:, None])[:, 0]
 
-    @property
+    @cached_property
     def density(self) -> Floats:
         """The prior's density at `z`."""
         return np.asarray(np.exp(self.marginal.logpdf(self.z[:, None]))[:, 0])
 
-    @property
+    @cached_property
     def divisible(self) -> Bools:
         """Which cells hold more than one value."""
         return (np.diff(self.z_edges) > 1) | (not self.marginal.discrete)
@@ -133,14 +134,20 @@ class Partition:
         places = lines.places - (lines.places - lines.scores).mean()
         starts = self._stretch(np.clip(places, self.edges[1], self.edges[-2]))
 
+        # All the batches are spread in one go, each onto its own copy of the cells.
+        rows, sizes = np.concatenate(batch_rows), np.array([len(own) for own in batch_rows])
+        first_cell = np.zeros((len(starts), 1))
+        first_cell[rows, 0] = len(self) * np.repeat(np.arange(len(sizes)), sizes)
+
         def visit(rows: Ints, distance: Floats) -> Visit:
             to, log_slope = self._unstretch(starts[rows] + distance)
             seen = lines.visit(rows, to - places[rows])
             cells = np.searchsorted(self.edges, seen.scores) - 0.5
+            cells = np.where((cells > 0) & (cells < len(self)), cells + first_cell[rows], -1)
             return Visit(seen.log_density + log_slope, cells, seen.columns)
 
-        window = np.array([[0.0], [len(self)]])
         stretched = replace(lines, scores=starts, places=starts, visit=visit)
-        spreader = Spreader(stretched, window, len(self) * points_a_cell)
-        grid = [(window, len(self))]
-        return np.stack([spreader.sums(rows, grid)[0][0] / len(rows) for rows in batch_rows])
+        spreader = Spreader(stretched, np.array([[0.0], [len(self)]]), len(self) * points_a_cell)
+        count = len(sizes) * len(self)
+        [[sums]] = spreader.sums(rows, [(np.array([[0.0], [count]]), count)])
+        return np.asarray(sums.reshape(len(sizes), len(self), -1) / sizes[:, None, None])

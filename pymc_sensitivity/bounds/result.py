@@ -123,7 +123,7 @@ def _answer(question: Question, solution: Solution, at: int, prior: str) -> Answ
         "z_upper": partition.z_edges[1:],
         "prior_mass": partition.mass,
         "prior_density": partition.density,
-        "posterior_mass": binned.posterior[0],
+        "posterior_mass": binned.posterior[0].copy(),
         "trusted": binned.trusted,
         "estimator": binned.estimator,
     }
@@ -131,8 +131,8 @@ def _answer(question: Question, solution: Solution, at: int, prior: str) -> Answ
     reason = reasons(chain(*doubts)).item()
     statement = f"{own.statement} Unreliable: {reason}." if reason else own.statement
     # A row that is a view would keep all its variants alive.
-    variables = {name: copy(value) for name, value in (own.variables | cells).items()}
-    return Answer(variables, statement, doubts)
+    variables = {name: copy(value) for name, value in own.variables.items()}
+    return Answer(variables | cells, statement, doubts)
 
 
 def _stacked(answers: list[Answer], layout: Layout, n_priors: int) -> dict[str, Any]:
