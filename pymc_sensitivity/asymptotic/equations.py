@@ -4,6 +4,7 @@ A table is shaped (effect, outcome), and holds the probability of each node of a
 cluster's data given each node of a rule for the random effect.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -59,15 +60,11 @@ def conditional_table(log_density: Floats, weight: Floats) -> Floats:
 
 
 def asymptotic_curves(
-    nodes: EffectNodes,
-    table: Floats,
-    slopes: Floats,
-    z: Floats,
-    table_at_z: Floats,
-    holding: Holding,
-) -> Influence:
-    """Equations 11 and 12 at `z`, centred under the mixing distribution.
+    nodes: EffectNodes, table: Floats, slopes: Floats, holding: Holding
+) -> tuple[Influence, Callable[[Floats, Floats], Floats]]:
+    """Equations 11 and 12, centred under the mixing distribution.
 
+    Returns the influence at the nodes, and its curves as a function of any effects and their table.
     `slopes` (outcome, 2) are the derivatives of each outcome's probability with respect to the mean
     and to the variance.
     """
@@ -86,11 +83,12 @@ def asymptotic_curves(
             "is no large-sample limit. Give each cluster more data, such as Binomial(n > 1)."
         )
     efficient_score = np.linalg.solve(information, score.T).T
-    free, free_at_z = table @ efficient_score, table_at_z @ efficient_score
+    free = table @ efficient_score
 
-    powers, powers_at_z = (
-        np.vander((x - mean) / sd, 3, increasing=True) for x in (nodes.effect, z)
-    )
+    def powers_of(effects: Floats) -> Floats:
+        return np.vander((effects - mean) / sd, 3, increasing=True)
+
+    powers = powers_of(nodes.effect)
     removed = np.zeros((3, 2))
     if holding == "rescaling":
         removed[1:] = _rescaling_terms(nodes, free, powers[:, 1]) * sd
@@ -99,16 +97,21 @@ def asymptotic_curves(
         removed = np.linalg.lstsq(root * powers, root * free, rcond=None)[0]
     removed[0] += nodes.mass @ (free - powers @ removed)
 
-    squares = nodes.mass[:, None] * (free - powers @ removed) ** 2
+    def curves(z: Floats, table_at_z: Floats) -> Floats:
+        return np.asarray((table_at_z @ efficient_score - powers_of(z) @ removed).T)
+
+    curve = curves(nodes.effect, table)
+    squares = nodes.mass[:, None] * curve.T**2
     free_norm = np.sqrt(nodes.mass @ free**2)
     outermost = ~nodes.central(OUTERMOST_MASS)
-    return Influence(
-        curve=(free_at_z - powers_at_z @ removed).T,
+    at_nodes = Influence(
+        curve=curve,
         norm=np.sqrt(squares.sum(axis=0)),
         free_norm=free_norm,
         information=information,
         tail_share=squares[outermost].sum(axis=0) / (squares.sum(axis=0) + 1e-6 * free_norm**2),
     )
+    return at_nodes, curves
 
 
 def _rescaling_terms(nodes: EffectNodes, free: Floats, standardised: Floats) -> Floats:

@@ -14,6 +14,7 @@ from pymc_sensitivity.asymptotic.equations import (
     conditional_table,
 )
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.monte_carlo import jackknife_error
 
 NODE_COUNTS = (129, 257, 513, 1025, 2049)
@@ -38,7 +39,6 @@ class LimitProblem:
         nodes = self.family.on_nodes_of(self.family, count)
         moved = [[one.on_nodes_of(self.family, count) for one in pair] for pair in self.neighbours]
         log_density = self.cluster.log_density(nodes.effect, outcomes.values)
-        log_density_at_z = self.cluster.log_density(z, outcomes.values)
 
         def marginal(other: EffectNodes, table: Floats, weight: Floats) -> Floats:
             if not np.array_equal(other.effect, nodes.effect):
@@ -46,13 +46,17 @@ class LimitProblem:
                 table = conditional_table(own, weight)
             return np.asarray(other.mass @ table)
 
-        results = []
+        solved = []
         for weight in outcomes.weights:
             table = conditional_table(log_density, weight)
             marginals = np.array([[marginal(one, table, weight) for one in pair] for pair in moved])
             slopes = (marginals[:, 0] - marginals[:, 1]).T / (2 * self.steps)
-            at_z = conditional_table(log_density_at_z, weight)
-            results.append(asymptotic_curves(nodes, table, slopes, z, at_z, self.holding))
+            solved.append(asymptotic_curves(nodes, table, slopes, self.holding))
+        results = [at_nodes._replace(curve=np.empty((2, len(z)))) for at_nodes, _ in solved]
+        for run in chunks(len(z), len(outcomes.values)):
+            at_z = self.cluster.log_density(z[run], outcomes.values)
+            for result, (_, curves), weight in zip(results, solved, outcomes.weights, strict=True):
+                result.curve[:, run] = curves(z[run], conditional_table(at_z, weight))
         return results
 
 
