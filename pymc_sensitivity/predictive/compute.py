@@ -1,7 +1,7 @@
 """How predictions change under another prior, another likelihood or an approximation."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +19,7 @@ from pymc_sensitivity.model.new_data import data_replacements
 from pymc_sensitivity.model.quantities import known_dims
 from pymc_sensitivity.predictive.densities import CURVES, DensityGrids, Table, joined
 from pymc_sensitivity.predictive.influence import predictive_influence
+from pymc_sensitivity.predictive.moved_draws import held_answers
 from pymc_sensitivity.predictive.outcome import NotPredictable, Outcome
 from pymc_sensitivity.predictive.result import predictive_group
 from pymc_sensitivity.predictive.rivals import (
@@ -45,6 +46,8 @@ from pymc_sensitivity.stats.doubts import Doubt
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers
 
 MOST_ALTERNATIVES = 50
+#: Alternatives times draws, each of which has some twenty weights.
+MOST_WEIGHTS = 500_000
 MOST_OBSERVATIONS = 200_000
 #: The most numbers that the stored curves may hold: 400 MB.
 MOST_CURVE_VALUES = 50_000_000
@@ -132,22 +135,25 @@ def compute_predictive_sensitivity(
     places = _checked_locations(locations, total)
 
     alternatives = read_alternatives(fit, alternative, laplace=True)
-    _refuse_alternatives(alternatives, [outcome.name for outcome in outcomes])
+    _refuse_alternatives(alternatives, fit.n_rows, [outcome.name for outcome in outcomes])
     _refuse_size(total, len(alternatives), points * curves)
-    answers = list(Engine(fit, random_seed).answers(alternatives, progressbar))
+    answers = held_answers(Engine(fit, random_seed), alternatives, progressbar)
     batches, own_batches, doubts = _batches(fit, answers)
     count = min(map(len, [batches, *own_batches]))
-    tables: list[Table] = []
-    with progress("Predictive densities", total, progressbar) as advance:
+
+    def tables(advance: Callable[[int], None]) -> Iterator[Table]:
         for outcome, positions in zip(outcomes, chosen, strict=True):
             rivals = [
                 as_rival(answer, outcome, (batches, own), count, data)
                 for answer, own in zip(answers, own_batches, strict=True)
             ]
             grids = DensityGrids(outcome, batch_numbers(batches, count), rivals, points, curves)
-            tables.append(grids.run(positions, advance))
+            yield from grids.run(positions, advance)
+
+    with progress("Predictive densities", total, progressbar) as advance:
+        table = joined(tables(advance), total)
     group = predictive_group(
-        _with_simulation_error(joined(tables), answers),
+        _with_simulation_error(table, answers),
         elements,
         answers,
         doubts,
@@ -182,9 +188,12 @@ def _with_simulation_error(table: Table, answers: list[Answer]) -> Table:
     }
 
 
-def _refuse_alternatives(alternatives: list[Alternative], predicted: list[str]) -> None:
-    if len(alternatives) > MOST_ALTERNATIVES:
-        raise SensitivityError(f"Give from 1 to {MOST_ALTERNATIVES} alternatives.")
+def _refuse_alternatives(
+    alternatives: list[Alternative], n_draws: int, predicted: list[str]
+) -> None:
+    most = int(np.clip(MOST_WEIGHTS // n_draws, 1, MOST_ALTERNATIVES))
+    if len(alternatives) > most:
+        raise SensitivityError(f"Give from 1 to {most} alternatives with {n_draws:,} draws.")
     if any(one.second_fit and one.second_fit.model is None for one in alternatives):
         raise SensitivityError("A second trace needs its model: pass the pair (trace, model).")
     for change in (change for one in alternatives for change in one.changes):

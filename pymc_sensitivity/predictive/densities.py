@@ -1,6 +1,6 @@
 """Predictive densities and their distances, a few observations at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,8 @@ from pymc_sensitivity.stats.quadrature import Axis, QuadratureRule
 
 TAIL = 1e-6
 PILOT_COMPONENTS = 16
+# Placing one observation's grid takes about so many numbers for each of those components.
+_LOCATING_NUMBERS = 32
 # A grid whose densities miss a total of one by more is made four times finer, at most twice.
 MASS_TOLERANCE = 2e-3
 REFINEMENTS = 2
@@ -125,31 +127,32 @@ class DensityGrids:
                 self.sources.append(_Source(rival.outcome, rival.batch[n:], weights, columns, []))
         self.counts = replicated(np.bincount(batch).astype(float))
 
-    def run(self, positions: Ints, advance: Callable[[int], None]) -> Table:
-        """The results for some flat elements of the variable."""
+    def run(self, positions: Ints, advance: Callable[[int], None]) -> Iterator[Table]:
+        """The results for some flat elements of the variable, a few at a time."""
         count = min(chunk_size(len(positions) * len(self.sources), at_least=64), 512)
         width = sum(source.outcome.width * len(source.batch) for source in self.sources)
-        tables = []
+        width += _LOCATING_NUMBERS * PILOT_COMPONENTS * len(self.sources)
+        unknown = Estimate(np.nan, np.nan)
+        bounds = stacked(
+            [r.bounds.posterior_distance(r.batch) if r.bounds else unknown for r in self.rivals]
+        )
         for run in chunks(len(positions), count * len(self.sources), 2 * WORKSPACE):
             some = positions[run]
             pilot = np.vstack(
                 [s.outcome.draws(_typical_rows(s, count), some) for s in self.sources]
             )
             for chunk in chunks(len(some), width):
-                tables.append(self._chunk(some[chunk], pilot[:, chunk]))
+                yield self._with_bounds(self._chunk(some[chunk], pilot[:, chunk]), bounds)
                 advance(len(some[chunk]))
-        unknown = Estimate(np.nan, np.nan)
-        bounds = stacked(
-            [r.bounds.posterior_distance(r.batch) if r.bounds else unknown for r in self.rivals]
-        )
-        table = joined(tables)
+
+    def _with_bounds(self, table: Table, bounds: Estimate) -> Table:
         # On shared weights equation 6 is exact, so only the grid's error could break it.
-        shared = [rival.bounds is rival.distances for rival in self.rivals]
-        table["l1"] = np.minimum(table["l1"], np.where(shared, bounds.value, np.inf))
+        shared, count = [rival.bounds is rival.distances for rival in self.rivals], len(table["l1"])
         return table | {
-            "l1_bound": np.tile(bounds.value, (len(positions), 1)),
-            "l1_bound_mcse": np.tile(bounds.mcse, (len(positions), 1)),
-            "discrete": np.full(len(positions), self.discrete),
+            "l1": np.minimum(table["l1"], np.where(shared, bounds.value, np.inf)),
+            "l1_bound": np.tile(bounds.value, (count, 1)),
+            "l1_bound_mcse": np.tile(bounds.mcse, (count, 1)),
+            "discrete": np.full(count, self.discrete),
         }
 
     def _chunk(self, positions: Ints, pilot: Floats) -> Table:
@@ -178,14 +181,13 @@ class DensityGrids:
         # Each of the replicated sums is copied a few times over.
         each = 4 * used * len(self.counts) * self.sources[0].weights.shape[1]
         blocks = [np.arange(run.start, run.stop) for run in chunks(len(axis.centre), each)]
-        table = joined(
-            [self._block([s.take(at) for s in sources], axis.take(at), count) for at in blocks]
-        )
+        parts = (self._block([s.take(at) for s in sources], axis.take(at), count) for at in blocks)
+        table = joined(parts, len(axis.centre))
         rough = np.flatnonzero((table["grid_error"] > MASS_TOLERANCE).any(axis=1))
         if left and rough.size:
-            parts = [source.take(rough) for source in sources]
+            again = [source.take(rough) for source in sources]
             for name, values in self._refined(
-                parts, axis.take(rough), 4 * count - 3, left - 1
+                again, axis.take(rough), 4 * count - 3, left - 1
             ).items():
                 table[name][rough] = values
         return table
@@ -273,9 +275,16 @@ def _compare(
     }
 
 
-def joined(tables: list[Table]) -> Table:
-    """Stack tables along the observation."""
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+def joined(tables: Iterable[Table], count: int) -> Table:
+    """Stack tables that hold `count` observations in all, without holding them twice."""
+    whole: Table = {}
+    start = 0
+    for table in tables:
+        whole = whole or {k: np.empty((count, *v.shape[1:]), v.dtype) for k, v in table.items()}
+        for name, values in table.items():
+            whole[name][start : start + len(values)] = values
+        start += len(table["l1"])
+    return whole
 
 
 def _thinned(curves: Floats, used: Ints, points: int) -> Floats:

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.predictive import moved_draws
 from pymc_sensitivity.results.trace import read_result
 from tests.oracles import predictive as exact
 from tests.traces import trace_of
@@ -68,6 +69,22 @@ def assert_matches(result, expected, precision=0.15):
         value, error = (result[f"{name}{end}"].values[0] for end in ("", "_mcse"))
         assert (np.abs(value - expected[name]) <= 3.5 * error).all(), name
         assert np.median(error / expected[name]) < precision, name
+
+
+def test_moved_draws_are_thinned_to_fit_or_else_refused(monkeypatch):
+    held, thinned = [], moved_draws._thinned
+    monkeypatch.setattr(moved_draws, "MOST_HELD", 60_000)
+    monkeypatch.setattr(
+        moved_draws, "_thinned", lambda *given: held.append(thinned(*given)) or held[-1]
+    )
+    sds = (0.1, 0.2, 1.9, 0.15)
+    rivals = [{"beta": pm.Normal.dist(0, sd)} for sd in sds]
+    result = compute(regression(), rivals[:3])
+    assert [answer.n_rows for answer in held] == [1152, 1152, 0]
+    for at, sd in enumerate(sds[:3]):
+        assert_matches(result.isel(alternative=[at]), regression_distances(X, sd))
+    with pytest.raises(pms.SensitivityError, match="3 of the alternatives need draws of their own"):
+        compute(regression(), rivals)
 
 
 def test_conjugate_normal():
