@@ -1,6 +1,7 @@
 """Weights on the terms of a likelihood or a Potential. A weight of zero leaves a term out."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,18 @@ import pandas as pd
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy.special import gammaincc
 
-from pymc_sensitivity.alternatives.change import Change
+from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.nominal import Nominal, position_of
 from pymc_sensitivity.alternatives.term_change import TermChange
 from pymc_sensitivity.alternatives.value_change import as_numbers
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.graph import rebuild
 from pymc_sensitivity.results.elements import Axes, Grid
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.thresholds import TAME_LEVERAGE
 
 _NAMED = 3
 
@@ -40,6 +44,18 @@ class TermWeights(TermChange):
             nominal.graphs[key] = w, after, ratio.sum()
         w, self.after, self.ratio = nominal.graphs[key]
         self.inputs = {w: weights}
+
+    def weigh(self, fit: Fit) -> Weighing:
+        return self._at_nominal if fit is self.nominal.fit else super().weigh(fit)
+
+    @cached_property
+    def _at_nominal(self) -> Weighing:
+        return super().weigh(self.nominal.fit)
+
+    def unseen_share(self, fit: Fit) -> float:
+        if not (self.is_observed and (self.weights < 1).any()):
+            return np.nan
+        return unseen_without_data(fit, self.weigh(fit).log_weights)
 
     def __str__(self) -> str:
         name, flat = self.key, self.weights.ravel()
@@ -74,6 +90,25 @@ class LiveWeights(TermWeights):
 
     def filled(self, graph: TensorVariable) -> Any:
         return rebuild([graph], dict.fromkeys(self.inputs, self._shared))[0]
+
+
+def unseen_without_data(fit: Fit, log_weights: Floats) -> float:
+    """How much more of a posterior lies past the heaviest draw once some data are taken away.
+
+    Minus a log-likelihood is about a sum of squares. So its law is taken to be the shifted gamma
+    with the draws' moments, which the weights tilt into another. Pareto k is too noisy to see this
+    tail when an effect loses its only data. NaN for a light tail, and for discrete parameters.
+    """
+    with np.errstate(invalid="ignore"):
+        gaps = log_weights - log_weights.mean()
+        variance, third = np.mean(gaps**2), np.mean(gaps**3)
+        scale = third / (2 * variance)
+    discrete = any("float" not in rv.type.dtype for rv in fit.model.free_RVs)
+    if discrete or not scale > TAME_LEVERAGE:
+        return np.nan
+    shape = variance / scale**2
+    last = shape + gaps.max() / scale
+    return float(gammaincc(shape, last * max(1 - scale, 0)) - gammaincc(shape, last))
 
 
 def term_axes(nominal: Nominal, name: str, earlier: Sequence[Change] = ()) -> Axes:

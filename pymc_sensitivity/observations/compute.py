@@ -1,6 +1,7 @@
 """What each observation, or each group of them, does to the results."""
 
 from collections.abc import Mapping
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -28,8 +29,8 @@ from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.doubts import Cause, Doubt, reasons
 from pymc_sensitivity.stats.monte_carlo import Estimate
 
-#: The most pairs of a unit and a quantity: about 1 GB of results.
-MOST_PAIRS = 5_000_000
+#: The most pairs of a unit and a quantity: about 300 MB of results.
+MOST_PAIRS = 2_500_000
 #: The effective draws of each unit that is moved: as many as a usual refit has.
 EFFORT = Effort(effective_draws=1000)
 # The default quantities make room for this many times as many units as they would for priors.
@@ -116,21 +117,26 @@ def data_influence(
         )
     shifts = Shifts(fit, chosen, prob)
     each = leave_out_each(units, shifts, engine, max_moved, progressbar)
+    removals = [Removal(np.zeros(0, int))] * len(chosen.elements)
+    decided = np.flatnonzero(np.isfinite(chosen.required))
+    with progress("Decisions", len(decided), progressbar) as advance:
+        search = Search(units, shifts, engine, each, lambda: advance(0))
+        for at in decided.tolist():
+            removals[at] = search.fewest(at)
+            advance(1)
+    if helpers:
+        kept = np.array([element.variable not in helpers for element in chosen.elements])
+        each, shifts = each.narrowed(kept), shifts.of_some(kept)
+        chosen, removals = shifts.quantities, list(compress(removals, kept))
     variables = _variables(shifts, each)
-    if len(decided := np.flatnonzero(np.isfinite(chosen.required))):
-        removals = [Removal(np.zeros(0, int))] * len(chosen.elements)
-        with progress("Decisions", len(decided), progressbar) as advance:
-            search = Search(units, shifts, engine, each, lambda: advance(0))
-            for at in decided.tolist():
-                removals[at] = search.fewest(at)
-                advance(1)
+    if len(decided):
         variables |= _decisions(shifts, variables["mean"][1], removals)
     labels = {
         "unit": np.array(units.labels, object),
         "unit_size": ("unit", units.sizes),
     }
     noun = "observation" if by is None else "group"
-    result = build_result(
+    return build_result(
         Kind.DATA_INFLUENCE,
         variables,
         labels | chosen.coords(),
@@ -141,16 +147,10 @@ def data_influence(
         predictions=chosen.predictions(),
         not_assessed=units.not_assessed,
     )
-    if helpers:
-        result = result.isel(quantity=[e.variable not in helpers for e in chosen.elements])
-    return result
 
 
 def _variables(shifts: Shifts, each: EachUnit) -> dict[str, Any]:
     nominal, variables = shifts.nominal_estimate(), dict[str, Any]()
-    # A probability has no interval.
-    each.shift[:, shifts.events, 1:] = each.shift_mcse[:, shifts.events, 1:] = np.nan
-    each.shift[:, shifts.events, 0] = each.shift[:, shifts.events, 0].round(12)  # Mere rounding.
     # The reasons have been joined unit by unit, so only their text is left.
     doubts = (Doubt(Cause.NOT_COMPUTED, each.reason),)
     for at, name in enumerate(STATISTICS):

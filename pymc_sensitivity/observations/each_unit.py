@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,13 +15,11 @@ from pymc_sensitivity.observations.screen import screen
 from pymc_sensitivity.observations.units import Units
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.chunks import by_columns, chunks
 from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts, reasons
-from pymc_sensitivity.stats.thresholds import LEAST_EFFICIENCY
+from pymc_sensitivity.stats.thresholds import EVEN_ENOUGH, LEADING_UNITS
 
 SCREENED = "screened"
-#: So many of the most influential units go to the engine, even if the screen's figures could stand.
-LEADING_UNITS = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,17 @@ class EachUnit:
         self.shift_mcse[unit, kept] = effect.shift.mcse[kept]
         self.mean_mcse[unit, kept] = effect.mean_mcse[kept]
         self.reason[unit, kept] = reasons(effect.shift.doubts, effect.mean_mcse.shape)[kept]
+
+    def narrowed(self, kept: Bools) -> Self:
+        """For some of the quantities. It overwrites these arrays, which are too large to copy."""
+
+        def packed(array: Any) -> Any:
+            for run in chunks(len(array), array[0].size):
+                array[run, : kept.sum()] = array[run][:, kept]
+            return array[:, : kept.sum()]
+
+        names = ("shift", "shift_mcse", "mean_mcse", "reason")
+        return replace(self, **{name: packed(getattr(self, name)) for name in names})
 
 
 def leave_out_each(
@@ -66,22 +76,26 @@ def leave_out_each(
             for unit, change in _changes(units, turn, rough.bounding):
                 # Each has random numbers of its own, so that their errors are independent.
                 seeded, alternative = engine.reseeded(unit), Alternative.of([change])
-                answer = None if rough.stands[unit] else _integrated(own, change, seeded, shifts)
+                plain = rough.stands[unit] and seeded.reweighted(alternative).weights_hold
+                answer = None if plain else _integrated(own, change, seeded, shifts)
                 if answer is None and (max_moved is None or moves < max_moved):
                     answer = seeded.answer(alternative, shifts.precise, lambda: advance(0))
                     moves += answer.method is not Method.REWEIGHTED or not answer.weights_hold
                 elif answer is None:
-                    answer = _unmoved(engine.reweighted(alternative), max_moved)
+                    answer = _unmoved(seeded.reweighted(alternative), max_moved)
                 found.method[unit] = answer.method.value
                 found.record(unit, shifts.of(answer))
                 if answer.fit is not None and answer.weights_hold and not redrawable.all():
                     # What cannot follow new draws keeps the weights' figures, which are safe.
-                    found.record(unit, shifts.of(engine.reweighted(alternative)), ~redrawable)
-                far = far or engine.reaches_far_peak(answer.alternative.changes)
+                    found.record(unit, shifts.of(seeded.reweighted(alternative)), ~redrawable)
+                far = far or seeded.reaches_far_peak(answer.alternative.changes)
                 advance(1)
             # Where a far mode has weight, even weights prove nothing, so all units have a turn.
             if not far:
                 break
+    # A probability has no interval.
+    found.shift[:, shifts.events, 1:] = found.shift_mcse[:, shifts.events, 1:] = np.nan
+    found.shift[:, shifts.events, 0] = found.shift[:, shifts.events, 0].round(12)  # Mere rounding.
     return found
 
 
@@ -95,7 +109,7 @@ def _integrated(
             assert answer.weights is not None
             if answer.weights_hold and shifts.precise(answer.weights):
                 return answer
-            if answer.weights.efficiency[0] > 2 * LEAST_EFFICIENCY:
+            if answer.weights.efficiency[0] > EVEN_ENOUGH:
                 break  # A finer lattice has little left to mend.
     return None
 
@@ -113,7 +127,7 @@ def _sizes(shift: Floats, shifts: Shifts) -> Floats:
     has_mean = ~np.isnan(shifts.nominal[:, 0])
     centre = np.abs(np.where(has_mean, shift[..., 0], shift[..., 3]))
     with np.errstate(all="ignore"):
-        sd = shifts.quantities.values.std(axis=0)
+        sd = by_columns(lambda some: some.std(axis=0), shifts.quantities.values)
         return np.asarray(
             np.nan_to_num(centre[:, sd > 0] / sd[sd > 0], nan=np.inf).max(1, initial=0)
         )

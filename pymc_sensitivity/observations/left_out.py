@@ -12,7 +12,7 @@ from pymc_sensitivity.alternatives.change import Change, Weighing
 from pymc_sensitivity.alternatives.edited_model import ModelEditor, edited_fit
 from pymc_sensitivity.alternatives.engine import Engine
 from pymc_sensitivity.alternatives.move import ChangedPosterior, Effort, Immovable, Mover
-from pymc_sensitivity.alternatives.term_weights import LiveWeights, TermWeights
+from pymc_sensitivity.alternatives.term_weights import LiveWeights, TermWeights, unseen_without_data
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.observations.units import Units
@@ -54,6 +54,9 @@ class LeftOut(Change):
             return Weighing(-self.log_likelihood)
         read = self.units.reader(self.chosen, together=True)
         return Weighing(-read(fit, np.arange(fit.n_rows))[:, 0])
+
+    def unseen_share(self, fit: Fit) -> float:
+        return unseen_without_data(fit, self.weigh(fit).log_weights)
 
     def doubts(self) -> tuple[Doubt, ...]:
         text = "without it, values are allowed that the nominal model rules out"
@@ -100,8 +103,8 @@ class LeavingEngine(Engine):
         return _SharedMover(self.fit)
 
     def reseeded(self, offset: int, effort: Effort | None = None) -> Self:
-        """With other random numbers, and all that this one has compiled."""
+        """With other random numbers. It shares what this one has compiled, and not its changes."""
         seed = None if self.random_seed is None else self.random_seed + offset
-        other = replace(self, random_seed=seed, effort=effort or self.effort)
+        other = replace(self, random_seed=seed, effort=effort or self.effort, _modes={})
         vars(other)["mover"] = self.mover
         return other

@@ -26,9 +26,8 @@ from pymc_sensitivity.observations.units import Units
 from pymc_sensitivity.results.comparison import Outcome, outcome
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.doubts import reasons
+from pymc_sensitivity.stats.thresholds import MOST_LEFT_OUT
 
-#: No more than this share of the units is left out. Convention: the rest is then another study.
-MOST_LEFT_OUT = 0.5
 # The effective draws with which a set is judged, and then again if it is too close to call.
 _EFFORTS = (Effort(2000), Effort(16_000, 12_000))
 

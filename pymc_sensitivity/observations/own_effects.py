@@ -25,6 +25,7 @@ from pymc_sensitivity.observations.screen import MOST_TERMS_READ
 from pymc_sensitivity.observations.units import Reader, Units
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
+from pymc_sensitivity.stats.thresholds import SAME_LOG_LIKELIHOOD
 
 #: Lattices, as a prime number of points and the multiplier that spreads them in further dimensions.
 _LATTICES = ((13, 5), (61, 17))
@@ -33,6 +34,13 @@ _COST_OF_A_MOVE = 8
 # Draws at which each effect is tried alone, and those at which each unit's are then tried again.
 _FIRST_TRIES, _SECOND_TRIES = 2, 32
 _TINY = 1e-16
+
+
+class _Integrated(LeftOut):
+    """Its log-likelihood has the unit's own effects integrated out, and their tail with them."""
+
+    def unseen_share(self, fit: Fit) -> float:
+        return np.nan
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,7 @@ class OwnEffects:
             total = change.log_likelihood
             for moved in self._stepped(owned, range(1, points), points, multiplier):
                 total = np.logaddexp(total, read(moved, rows)[:, 0])
-            integrated = LeftOut(self.units, change.chosen, total, change.bounding)
+            integrated = _Integrated(self.units, change.chosen, total, change.bounding)
             yield _Redrawn(str(change), str(change), (integrated,), fit=redrawn)
 
     def _stepped(
@@ -166,4 +174,4 @@ class OwnEffects:
 
 
 def _differs(after: Floats, before: Floats) -> Bools:
-    return ~np.isclose(after, before, rtol=1e-11, atol=1e-11)
+    return ~np.isclose(after, before, rtol=SAME_LOG_LIKELIHOOD, atol=SAME_LOG_LIKELIHOOD)

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.observations.units import Reader, Units
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chunks import CACHE, chunks
+from pymc_sensitivity.stats.chunks import CACHE, by_columns, chunks
 from pymc_sensitivity.stats.importance import are_even
 from pymc_sensitivity.stats.thresholds import PRECISE_SDS, SCREENED_EFFICIENCY
 
@@ -39,18 +39,15 @@ def screen(units: Units, shifts: Shifts) -> Screen:
     read, n = units.reader(np.arange(len(units))), sum(map(len, runs))
     with np.errstate(all="ignore"):
         features = _Features(shifts)
-        sums = _Sums(len(units), features.values.shape[1])
+        sums = _Sums(len(units), shifts.nominal.size)
         centre = read(fit, np.array([rows[0] for rows in runs[::4]])).mean(axis=0)
         for rows in runs:
-            for part in (rows[run] for run in chunks(len(rows), len(units))):
+            for part in (rows[run] for run in chunks(len(rows), len(units) + shifts.nominal.size)):
                 weights = read(fit, part)
                 np.exp(np.subtract(centre, weights, out=weights), out=weights)
-                sums.add(weights, features.values[part])
-            sums.end_batch(features.values[rows].mean(axis=0))
-        shift, mcse = (
-            own.reshape(len(units), *shifts.nominal.shape)
-            for own in sums.shifts(features.values[np.concatenate(runs)].mean(axis=0))
-        )
+                sums.add(weights, features.at(part))
+            sums.end_batch(len(rows))
+        shift, mcse = (own.reshape(len(units), *shifts.nominal.shape) for own in sums.shifts(n))
         efficiency, largest = sums.total**2 / (n * sums.squares), n * sums.largest / sums.total
         for run in chunks(len(units), shifts.nominal.size, CACHE):
             features.correct(shift[run], mcse[run], (largest[run] - 1) / n)
@@ -77,16 +74,22 @@ class _Features:
         self.discrete = np.array(shifts.quantities.kinds) == "discrete"
         self.tails = np.minimum(levels, 1 - levels)
         reach = np.minimum(self.tails / 2, _WIDEST_WINDOW)
-        low, high = (np.quantile(values, levels + side * reach, axis=0).T for side in (-1, 1))
-        self.width, self.window, self.sd = high - low, 2 * reach, values.std(axis=0)
+        ends = np.append(levels - reach, levels + reach)
+        quantiles = by_columns(lambda some: np.quantile(some, ends, axis=0).T, values)
+        self.low, self.high = np.split(quantiles, 2, axis=1)
+        self.width, self.window = self.high - self.low, 2 * reach
+        self.sd = by_columns(lambda some: some.std(axis=0), values)
         self.in_window = self.window * len(values)
         spread = (shifts.nominal[:, -1] - shifts.nominal[:, 2]) / 4
         self.scale = np.where(self.exists[:, 1], self.sd, spread)
-        centred = (values - values.mean(axis=0))[..., None]
-        clipped = (np.clip(values[..., None], low, high) - low) / self.window
-        stacked = np.concatenate([centred, centred**2, clipped], axis=2)
-        #: (draw, quantity × statistic)
-        self.values = stacked.reshape(len(values), -1)
+        self._values, self._mean = values, values.mean(axis=0)
+
+    def at(self, rows: Ints) -> Floats:
+        """(row, quantity × statistic)"""
+        values = self._values[rows][..., None]
+        centred = values - self._mean[:, None]
+        clipped = (np.clip(values, self.low, self.high) - self.low) / self.window
+        return np.concatenate([centred, centred**2, clipped], axis=2).reshape(len(rows), -1)
 
     def correct(self, shift: Floats, mcse: Floats, one_draw: Floats) -> None:
         """Turn the shifts of the features' means into those of the statistics, in place."""
@@ -112,16 +115,19 @@ class _Sums:
         self._products, self._batch, self._shifts, self._shift_squares = (
             np.zeros((units, features)) for _ in range(4)
         )
+        self._unweighted, self._batch_unweighted = np.zeros((2, features))
         self._runs, self._batches = chunks(units, features, CACHE), 0
 
     def add(self, weights: Floats, features: Floats) -> None:
         self._batch_total += weights.sum(axis=0)
+        self._batch_unweighted += features.sum(axis=0)
         self.squares += np.einsum("du,du->u", weights, weights)
         np.maximum(self.largest, weights.max(axis=0), out=self.largest)
         for run in self._runs:
             self._batch[run] += weights[:, run].T @ features
 
-    def end_batch(self, unweighted: Floats) -> None:
+    def end_batch(self, n_draws: int) -> None:
+        unweighted = self._batch_unweighted / n_draws
         for run in self._runs:
             self._products[run] += self._batch[run]
             shift = self._batch[run] / self._batch_total[run, None] - unweighted
@@ -129,14 +135,15 @@ class _Sums:
             self._shift_squares[run] += shift**2
             self._batch[run] = 0
         self.total += self._batch_total
-        self._batch_total[:] = 0
+        self._unweighted += self._batch_unweighted
+        self._batch_total[:], self._batch_unweighted[:] = 0, 0
         self._batches += 1
 
-    def shifts(self, unweighted: Floats) -> tuple[Floats, Floats]:
+    def shifts(self, n_draws: int) -> tuple[Floats, Floats]:
         """The shifts and their errors, which take the place of the sums."""
         shift, error, count = self._products, self._shift_squares, self._batches
         for run in self._runs:
-            shift[run] = shift[run] / self.total[run, None] - unweighted
+            shift[run] = shift[run] / self.total[run, None] - self._unweighted / n_draws
             spread = np.maximum(error[run] - self._shifts[run] ** 2 / count, 0)
             error[run] = np.sqrt(spread / (count * (count - 1)))
         return shift, error

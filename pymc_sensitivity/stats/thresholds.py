@@ -222,3 +222,20 @@ LARGEST_LIMIT_TAIL_SHARE = 0.01
 
 #: A prior conflicts with the data when its two-sided p-value is below this. Convention.
 CONFLICT_LEVEL = 0.05
+
+# Leaving out data
+
+#: Data with leverage h leave weights with moments up to order 1 / h. With eight, the tail is
+#: not followed. Convention: in a normal model, two errors then cover 94% of exact shifts.
+TAME_LEVERAGE = 1 / 8
+#: So many of the most influential units get the engine's checks, even if their weights are nearly
+#: even. Convention: more than a table or a plot shows.
+LEADING_UNITS = 20
+#: Weights that keep this share of the draws' precision gain little from integrating a unit's own
+#: effects more finely. Convention: twice the share at which draws are moved.
+EVEN_ENOUGH = 2 * LEAST_EFFICIENCY
+#: Two log-likelihoods that differ by less, outright or as a share, differ by rounding alone: that
+#: of a sum of 100,000 doubles.
+SAME_LOG_LIKELIHOOD = 1e-11
+#: No more than this share of the units is left out. Convention: the rest is then another study.
+MOST_LEFT_OUT = 0.5

@@ -8,6 +8,7 @@ from scipy import stats
 
 import pymc_sensitivity as pms
 from pymc_sensitivity.alternatives.alternative import read_alternatives
+from pymc_sensitivity.alternatives.engine import Engine
 from pymc_sensitivity.model.fit import bind
 from tests.alternatives.changes import LIKELIHOOD, TERMS, X, Y, check_on_grid, draws_from, located
 from tests.traces import trace_of
@@ -31,7 +32,7 @@ def with_potential(term, density):
 @pytest.mark.parametrize(
     ("given", "weights", "name"),
     [
-        ({"y[3]": None}, [1, 1, 1, 0, 1], "without y[3]"),
+        ({"y[1]": None}, [1, 0, 1, 1, 1], "without y[1]"),
         (
             {"y": 1.5, ("y[0]", "y[4]"): None},
             [0, 1.5, 1.5, 1.5, 0],
@@ -43,6 +44,30 @@ def with_potential(term, density):
 def test_weights_on_observations(given, weights, name):
     answer = check_on_grid(plain(), given, PRIOR * (TERMS**weights).prod(axis=1))
     assert answer.alternative.name == name
+
+
+def test_the_outlier_among_five_observations_is_left_out_by_moving():
+    without = PRIOR * np.delete(TERMS, 3, 1).prod(axis=1)
+    assert not check_on_grid(plain(), {"y[3]": None}, without, ways=["moved"]).weights_hold
+
+
+def test_an_effect_that_loses_its_only_observation_returns_to_its_prior():
+    """The weights have no variance, which Pareto k misses in some of these sets of draws."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", shape=40), 1, observed=np.zeros(40))
+    idata = trace_of(model, effect=np.random.default_rng(0).normal(0, 0.5**0.5, (4000, 40)))
+    fit = bind(idata, model)
+    each = read_alternatives(fit, [{f"y[{at}]": None} for at in range(40)])
+    answers = list(map(Engine(fit).reweighted, each))
+    assert not any(answer.weights_hold for answer in answers)
+    at = np.argmin([answer.pareto_k for answer in answers])
+    assert answers[at].pareto_k < 0.35
+    chosen = {"model": model, "var_names": f"effect[{at}]"}
+    asked = pms.what_if(idata, {f"y[{at}]": None}, **chosen)
+    listed = pms.data_influence(idata, by=np.arange(40) != at, **chosen).isel(unit=0)
+    for result in (asked, listed):
+        assert result["reliable"]
+        assert abs(result["upper"] - 1.96) < 3 * result["upper_shift_mcse"] < 0.45
 
 
 def test_without_any_data_the_prior_is_left():
