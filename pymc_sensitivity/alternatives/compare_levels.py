@@ -8,6 +8,7 @@ import pandas as pd
 from pymc_sensitivity.alternatives.alternative import read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.engine import Engine
+from pymc_sensitivity.alternatives.limits import refuse_many
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.hierarchy import informed_by_data, non_centred_stages, variable_levels
@@ -82,6 +83,7 @@ def compare_levels(
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, spared=spared
     )
+    refuse_many(len(read), fit.n_rows, len(chosen.elements))
     distances, about = [], []
     for answer in Engine(fit, random_seed).answers(read, progressbar):
         runs = chosen.runs(fit.n_rows + answer.n_rows)

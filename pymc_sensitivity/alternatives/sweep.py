@@ -8,9 +8,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pymc_sensitivity.alternatives.engine import Engine, Refit
+from pymc_sensitivity.alternatives.limits import refuse_many
 from pymc_sensitivity.alternatives.nominal import Nominal
-from pymc_sensitivity.alternatives.path import Path
-from pymc_sensitivity.alternatives.shifts import Shifts
+from pymc_sensitivity.alternatives.path import Path, PathShifts
 from pymc_sensitivity.alternatives.tipping_value import TippingSearch
 from pymc_sensitivity.alternatives.value_change import Constant, as_numbers, find_constant
 from pymc_sensitivity.alternatives.what_if import compared
@@ -91,14 +91,17 @@ def sweep(
         coords=coords,
         quantities=quantities,
         decisions=decisions,
+        n_priors=len(grid),
     )
-    shifts, count = Shifts(fit, chosen, prob), len(chosen.elements)
+    count = len(chosen.elements)
+    refuse_many(len(grid), fit.n_rows, count, "values")
+    shifts = PathShifts(fit, chosen, prob)
     with progress("Sweep", 2, progressbar) as advance:
         path = Path(engine, shifts, constant, lambda: advance(0))
-        path.answers(grid.tolist())
+        path.cover(grid.tolist())
         advance(1)
         searches = {
-            at: TippingSearch(path, shifts.of_some(np.arange(count) == at), grid.tolist(), log)
+            at: TippingSearch(path, at, grid.tolist(), log)
             for at in np.flatnonzero(np.isfinite(chosen.required)).tolist()
         }
         for search in searches.values():
@@ -107,10 +110,9 @@ def sweep(
         tipping = stacked(
             [searches[at].estimate() if at in searches else none for at in range(count)]
         )
-        answers = path.answers(grid.tolist())
     settings: dict[str, Any] = {"prob": prob, "refit": refit, "random_seed": random_seed}
     settings |= {"along": along, "nominal_value": path.origin, "log": log}
-    result = compared(shifts, [answers], settings, drawn=())
+    result = compared(shifts, path.answers(grid.tolist()), settings, drawn=())
     result = result.rename(alternative="value").assign_coords(value=grid)
     result = result.assign(
         tipping_value=("quantity", tipping.value),

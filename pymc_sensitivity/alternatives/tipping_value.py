@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -11,14 +12,14 @@ from pymc_sensitivity.alternatives.path import Path
 from pymc_sensitivity.alternatives.shifts import Shifts
 from pymc_sensitivity.stats.arrays import Bools, Floats
 from pymc_sensitivity.stats.crossing import nearest_crossing
-from pymc_sensitivity.stats.doubts import Cause, Doubt
+from pymc_sensitivity.stats.doubts import Cause, Doubt, is_doubted
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import SIGNIFICANT_ERRORS, TIPPING_PRECISION
 
 #: Times that draws are added for one decision.
 MOST_ROUNDS = 4
-#: Values tried between two of the user's, so that a straight line between them does not decide.
-_REFINEMENTS = 2
+#: Times that the step around a crossing is halved, so that no straight line across it decides.
+_REFINEMENTS = 4
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,10 @@ class Curve:
 
 
 class TippingSearch:
-    """For one decision. `shifts` holds its quantity alone."""
+    """For one decision. `at` is the position of its quantity."""
 
-    def __init__(self, path: Path, shifts: Shifts, values: Sequence[float], log: bool) -> None:
-        self.path, self.shifts, self.log = path, shifts, log
+    def __init__(self, path: Path, at: int, values: Sequence[float], log: bool) -> None:
+        self.path, self.at, self.log = path, at, log
         self.low, self.high = min(values), max(values)
         self.values = {*values, *([path.origin] if self.low < path.origin < self.high else [])}
 
@@ -47,7 +48,7 @@ class TippingSearch:
         for _ in range(MOST_ROUNDS):
             curve = self._curve()
             place, excess = self._weakest(curve)
-            if not excess > 1 or not self.shifts.quantities.redrawable.all():
+            if not excess > 1 or not self.path.shifts.quantities.redrawable[self.at]:
                 return
             # The aim is below the limit, since the error of an error is a tenth or more.
             wanted = curve.effective_draws * ((excess / 0.75) ** 2 - 1)
@@ -58,27 +59,37 @@ class TippingSearch:
 
     def estimate(self) -> Estimate:
         curve = self._curve()
+        found, change = self._crossing(curve), 0.0
         for _ in range(_REFINEMENTS):
-            found = self._crossing(curve)
-            if not np.abs(curve.values - found.value).min() > found.mcse / 2:
+            at = max(int(np.searchsorted(curve.values, found.value)), 1)
+            step = curve.values[at - 1 : at + 1]
+            if not np.ptp(step) > 2 * SIGNIFICANT_ERRORS * found.mcse:
                 break
-            self.values.add(float(found.value))
-            curve = self._curve()
-        found = self._crossing(curve)
+            # On a bent curve, the line's own crossing would creep up from one side only.
+            self.values |= {float(found.value), float(step.mean())}
+            curve, before = self._curve(), found
+            found = self._crossing(curve)
+            if not (change := abs(found.value - before.value)) > found.mcse / 2:
+                break
+        # The last change stands for what the line still misses.
+        found = Estimate(found.value, np.hypot(found.mcse, change))
         return found.doubted(*self._doubts(curve, found))
 
     def _curve(self) -> Curve:
         values = sorted(self.values)
-        answers = self.path.answers(values)
-        mean, mcse, reliable = np.array([self._probability(answer) for answer in answers]).T
-        margin = np.where(reliable, mean - self.shifts.quantities.required[0], np.nan)
+        answers = chain.from_iterable(self.path.answers(values))
+        own = self.path.shifts.of_some(slice(self.at, self.at + 1))
+        mean, mcse, reliable = np.array([self._probability(own, one) for one in answers]).T
+        margin = np.where(reliable, mean - own.quantities.required[0], np.nan)
         at = np.nan_to_num(np.abs(margin), nan=np.inf).argmin()
         draws = mean[at] * (1 - mean[at]) / mcse[at] ** 2
         return Curve(np.array(values), Estimate(margin, mcse), draws)
 
-    def _probability(self, answer: Answer) -> tuple[float, float, bool]:
-        effect = self.shifts.of(answer)
-        return effect.statistics[0, 0], effect.mean_mcse[0], bool(effect.shift.reliable.all())
+    def _probability(self, own: Shifts, answer: Answer) -> tuple[float, float, bool]:
+        known = self.path.shifts.known(answer)
+        effect, at = (own.of(answer), 0) if known is None else (known, self.at)
+        doubted = is_doubted(effect.shift.doubts, effect.mean_mcse.shape)[at]
+        return effect.statistics[at, 0], effect.mean_mcse[at], not doubted
 
     def _crossing(self, curve: Curve) -> Estimate:
         known = ~np.isnan(curve.margin.value)

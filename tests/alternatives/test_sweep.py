@@ -7,6 +7,7 @@ import xarray as xr
 from scipy import optimize, special, stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.alternatives import path
 from pymc_sensitivity.stats.crossing import nearest_crossing
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.pooling import Mixture, equal_batches
@@ -62,6 +63,29 @@ def test_a_scale_from_a_tenth_to_ten_times(swept):
     assert_within(decision, "tipping_value", truth, 3)
     assert decision["tipping_value_mcse"] < 0.02 * truth * np.log(100)
     assert list(decision["holds"].values[[0, -1]]) == [False, True]
+
+
+def test_with_room_for_two_sets_of_draws_the_others_go_and_the_answers_stay(monkeypatch):
+    held, keep = [], path.Path._keep
+
+    def counted(self, value, answer):
+        keep(self, value, answer)
+        held.append(len(self._anchors) - 1)
+        assert all(own.fit is None for own in self._alone.values())
+
+    monkeypatch.setattr(path, "MOST_POOLED", 0)
+    monkeypatch.setattr(path.Path, "_keep", counted)
+    idata, model = normal(sigma=0.2)
+    values = np.linspace(-1.5, 1, 11)
+    result = pms.sweep(
+        idata, "x.mu", values, decisions=positive(model, 0.01), var_names="x", model=model
+    )
+    assert max(held) == 2 < len(held) < len(values)
+    posterior, evidence = exact(values, 0.2)
+    assert_within(result.sel(quantity="x"), "upper", posterior.ppf(0.975))
+    assert_within(result, "log_bayes_factor", evidence - exact(0, 0.2)[1])
+    truth = optimize.brentq(lambda mu: exact(mu, 0.2)[0].sf(0) - 0.01, -1.5, 0)
+    assert_within(result.sel(quantity="positive"), "tipping_value", truth, 3)
 
 
 def test_a_location_whose_posteriors_do_not_overlap():
