@@ -49,13 +49,13 @@ def lines_through(
     pairs: Pairs, prior: PriorDraws, integrands: Integrands, wanted: list[int]
 ) -> Lines | None:
     """Lines that carry the wanted integrands, if the element can be moved alone."""
-    every = len(wanted) == len(integrands.mean)
-    kept = slice(None) if every else [0, *(1 + at for at in wanted)]
+    kept = [0, *(1 + at for at in wanted)]
 
     def columns_at(moved: Fit) -> Floats:
         return integrands.columns(pairs.quantities.at(moved))[:, kept]
 
-    columns = integrands.columns(pairs.quantities.values)[:, kept]
+    # Every column is finite and so is followed. Only the constant is read at the draws.
+    columns = np.broadcast_to(1.0, (pairs.fit.n_rows, len(kept)))
     whole = element_line(pairs.density.posterior, prior.block, prior.element, columns, columns_at)
     if whole is None:
         return None

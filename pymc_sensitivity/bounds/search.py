@@ -211,24 +211,23 @@ class _PriorSearch:
 
         sums = partition.line_sums(lines, rows, 1 if aligned else 3)
         astray = strays(sums[..., 0], partition, prior.scores, rows)
-        solutions = self._line_solutions(partition, sums, wanted, drawn)
+        solutions = dict(self._line_solutions(partition, sums, wanted, drawn))
         spent, coarse = moved * cost.of_draw(partition), _coarse_cells(solutions)
         if coarse and aligned and (budget == np.inf or cost.affordable(partition, self._cheap)):
             finer = partition.refined(coarse, _PARTS)
-            solutions |= self._line_solutions(finer, finer.line_sums(lines, rows, 1), wanted, drawn)
+            sums = finer.line_sums(lines, rows, 1)
+            solutions.update(self._line_solutions(finer, sums, wanted, drawn))
             spent += moved * cost.of_draw(finer)
         return _Solutions(solutions, spent, (Doubt.where(astray, Cause.MISMATCH, _ASTRAY),))
 
     def _line_solutions(
         self, partition: Partition, sums: Floats, wanted: list[int], drawn: list[BinnedPosterior]
-    ) -> dict[int, Solution]:
-        solutions = {}
+    ) -> Iterator[tuple[int, Solution]]:
         for column, at in enumerate(wanted):
             binned = self._binned(partition, sums, column, at, "conditional")
             # A conditional much narrower than the posterior is a poor histogram of few draws.
             if not binned.trusted_share < drawn[at].trusted_share - _LOST_COVER:
-                solutions[at] = self._solution(binned, at)
-        return solutions
+                yield at, self._solution(binned, at)
 
     def _binned(
         self, partition: Partition, sums: Floats, column: int, at: int, estimator: str
