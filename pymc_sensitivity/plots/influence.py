@@ -76,8 +76,8 @@ def plot_influence(
     )
     counts = top, max_quantities
     view = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
-    curved = view["role"].values != WHOLE
-    group = most_pressing(view.isel(prior=curved) if curved.any() else view, top, max_quantities)
+    curved = view[0] & (whole["role"].values != WHOLE)
+    group = most_pressing(whole, (curved, view[1]) if curved.any() else view, top, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     canvas = Canvas(
         {"prior": list(priors), "quantity": list(quantities)},
@@ -98,7 +98,7 @@ def plot_influence(
                 x=wrapped(_axis_label(pair, priors[prior]), 30),
                 y=wrapped(f"influence of {priors[prior]}", 20) if column == 0 else "",
             )
-    return canvas.finish(left_off(whole, view, prior=len(priors), quantity=len(quantities)))
+    return canvas.finish(left_off(view, prior=len(priors), quantity=len(quantities)))
 
 
 def _axis_label(pair: xr.Dataset, name: str) -> str:

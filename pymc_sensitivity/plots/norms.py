@@ -93,7 +93,7 @@ def plot_norms(
         max_quantities = 12 if heatmap else 6
     counts = top, max_quantities
     view = first_view(whole, counts, (prior_var_names, prior_coords), (var_names, coords))
-    group = most_pressing(view, top if heatmap else None, max_quantities)
+    group = most_pressing(whole, view, top if heatmap else None, max_quantities)
     priors, quantities = (row_labels(group, dim, labeller) for dim in ("prior", "quantity"))
     for label in group["prior"].values[
         np.char.startswith(group["role"].values.astype(str), "pool")
@@ -114,7 +114,7 @@ def plot_norms(
         **pc_kwargs,
     )
     verdicts = verdict.judge(group)
-    notes = [left_off(whole, view, prior=rows, quantity=len(quantities))]
+    notes = [left_off(view, prior=rows, quantity=len(quantities))]
     if heatmap:
         notes += _draw_heatmap(canvas.panel(), group, verdicts, priors, quantities, values)
     else:

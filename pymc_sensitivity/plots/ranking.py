@@ -8,23 +8,23 @@ import pandas as pd
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.folding import folded
+from pymc_sensitivity.results.folding import unfolded
 from pymc_sensitivity.results.verdict import SENSITIVE, judge
-from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 
 _PLURALS = {"prior": "priors", "quantity": "quantities"}
+#: Which priors and which quantities. A copy of the result itself would double its memory.
+View = tuple[Bools, Bools]
 
 
-def first_view(
-    whole: xr.Dataset, counts: tuple[Any, Any], priors: Any, quantities: Any
-) -> xr.Dataset:
+def first_view(whole: xr.Dataset, counts: tuple[Any, Any], priors: Any, quantities: Any) -> View:
     """Fold single effects, unless some were selected or the count of their kind is unlimited."""
     pairs = zip(counts, (priors, quantities), strict=True)
-    return folded(whole, *(n is not None and all(s is None for s in own) for n, own in pairs))
+    return unfolded(whole, *(n is not None and all(s is None for s in own) for n, own in pairs))
 
 
-def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset:
-    """Keep at most so many priors and quantities, in their stored order; None keeps all.
+def most_pressing(group: xr.Dataset, view: View, priors: Any, quantities: Any) -> xr.Dataset:
+    """Keep at most so many priors and quantities of a view, in their order; None keeps all.
 
     Sensitive pairs come first, and no variable's elements crowd out another variable.
     """
@@ -37,16 +37,17 @@ def most_pressing(group: xr.Dataset, priors: Any, quantities: Any) -> xr.Dataset
     size = np.nan_to_num(group["norm"].values / np.where(np.isfinite(sd) & (sd > 0), sd, np.nan))
     # A verdict outranks any norm, since a harmless vague prior has a large one.
     score = np.where(np.isnan(verdicts.reach), -1 / (1 + size), verdicts.reach)
-    sensitive = verdicts.code == SENSITIVE
-    single = group["role"].values == "random effect"
-    rows = _leaders(score, sensitive, group["prior_variable"].values, single, priors)
-    variables = group["quantity_variable"].values
+    score, sensitive = score[np.ix_(*view)], verdicts.code[np.ix_(*view)] == SENSITIVE
+    rows, columns = map(np.flatnonzero, view)
+    single = group["role"].values[rows] == "random effect"
+    top = _leaders(score, sensitive, group["prior_variable"].values[rows], single, priors)
+    variables = group["quantity_variable"].values[columns]
     # Decisions first, and single effects last.
     minor = np.where(
         group["decision_probability"].notnull(), -1, group["quantity_role"] == "effect"
     )
-    columns = _leaders(score[rows].T, sensitive[rows].T, variables, minor, quantities)
-    return group.isel(prior=rows, quantity=columns)
+    first = _leaders(score[top].T, sensitive[top].T, variables, minor[columns], quantities)
+    return group.isel(prior=rows[top], quantity=columns[first])
 
 
 def _leaders(
@@ -63,14 +64,15 @@ def check_count(argument: str, count: Any) -> None:
         raise SensitivityError(f"{argument} must be a positive integer or None, not {count!r}.")
 
 
-def left_off(whole: xr.Dataset, view: xr.Dataset, **shown: int) -> str:
+def left_off(view: View, **shown: int) -> str:
     """Say how much a figure shows of the first view of a result, if not all of the result."""
+    sizes = {dim: kept.sum() for dim, kept in zip(_PLURALS, view, strict=True)}
     parts = [
-        f"{count} of {view.sizes[dim]:,} {_PLURALS[dim]}"
+        f"{count} of {sizes[dim]:,} {_PLURALS[dim]}"
         for dim, count in shown.items()
-        if count < view.sizes[dim]
+        if count < sizes[dim]
     ]
     notes = [f"Showing {' and '.join(parts)}"] if parts else []
-    if view["norm"].size < whole["norm"].size:
+    if not all(kept.all() for kept in view):
         notes.append("Single random effects are left out")
     return ". ".join(notes)

@@ -12,7 +12,7 @@ from pymc_sensitivity.plots.norms import plot_norms
 from pymc_sensitivity.reporting.markup import figure, heading, judgement, number, paragraph, table
 from pymc_sensitivity.results.decisions import Finding, gathered
 from pymc_sensitivity.results.findings import conclusions, prior_findings
-from pymc_sensitivity.results.folding import about_folded, folded, unfolded
+from pymc_sensitivity.results.folding import about_folded, unfolded
 from pymc_sensitivity.results.names import listed
 from pymc_sensitivity.results.numbers import or_blank
 from pymc_sensitivity.results.schema import EditStatus
@@ -136,7 +136,8 @@ def pairs(group: xr.Dataset, top: int | None) -> Iterator[str]:
             ],
         }
     )
-    if len(rows) < (total := (group if top is None else folded(group))["norm"].size):
+    priors, quantities = unfolded(group, top is not None, top is not None)
+    if len(rows) < (total := priors.sum() * quantities.sum()):
         yield paragraph(f"Showing {len(rows):,} of {total:,} pairs, most sensitive first.", "note")
     yield heading("Figures")
     yield figure(

@@ -17,11 +17,6 @@ def unfolded(
     return ~single | single.all(), ~effect | effect.all()
 
 
-def folded(group: xr.Dataset, priors: bool = True, quantities: bool = True) -> xr.Dataset:
-    rows, columns = unfolded(group, priors, quantities)
-    return group if rows.all() and columns.all() else group.isel(prior=rows, quantity=columns)
-
-
 def about_folded(group: xr.Dataset, verdicts: Verdicts, rows: Bools, columns: Bools) -> str:
     """What is folded, and any prior that matters there."""
     variables = [

@@ -100,7 +100,7 @@ def summary(
     rows, columns = unfolded(whole, *folds)
     about = about_folded(whole, verdicts, rows, columns)
     if about:
-        group = whole.isel(prior=rows, quantity=columns)
+        group = whole.drop_dims("point").isel(prior=rows, quantity=columns)
         verdicts = Verdicts(*(part[np.ix_(rows, columns)] for part in verdicts))
     single = group["role"].values == "random effect"
     pairs = _ranked(group, verdicts, np.flatnonzero(~single), top)
