@@ -10,7 +10,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREA
 
 import pymc as pm
 
-from tests.benchmarks import accuracy, batching, belonging, leaving_out, refits, speed
+from tests.benchmarks import accuracy, batching, belonging, calls, leaving_out, refits, speed
 
 PARTS = {
     "accuracy": accuracy.run,
@@ -19,7 +19,7 @@ PARTS = {
     "batching": batching.run,
     "growth": speed.growth,
     "attach": speed.attaching,
-    "calls": speed.calls,
+    "calls": calls.run,
     "refits": refits.run,
     "groups": leaving_out.groups,
     "observations": leaving_out.observations,
@@ -31,7 +31,7 @@ PARTS = {
 def markdown(table):
     table = table.reset_index().rename(columns={"index": ""})
     rows = [
-        [f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else x for x in row]
+        [f"{float(f'{x:.3g}'):,g}" if isinstance(x, float) else str(x) for x in row]
         for row in table.values
     ]
     lines = [table.columns, ["---"] * table.shape[1], *rows]

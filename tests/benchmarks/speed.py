@@ -1,10 +1,8 @@
 """Times and memory. Each job that needs a fresh process runs as `python -m` of this module."""
 
-import importlib
 import json
 import logging
 import os
-import pkgutil
 import shutil
 import statistics
 import subprocess
@@ -24,14 +22,15 @@ from pymc_sensitivity.results.trace import get_group
 TOP_LEVEL = ["intercept", "beta", "tau"]
 
 
+def timed(call, *args, **kwargs):
+    """What a call returns, and its CPU time."""
+    start = time.process_time()
+    return call(*args, **kwargs), time.process_time() - start
+
+
 def seconds(call, repeats=1):
     """The least CPU time of some calls."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
+    return min(timed(call)[1] for _ in range(repeats))
 
 
 def peak_megabytes(call):
@@ -42,13 +41,10 @@ def peak_megabytes(call):
     return peak / 1e6
 
 
-def in_new_process(job, *arguments, cold=False):
-    """Run a function of this module, with an empty compile cache if `cold`."""
-    with tempfile.TemporaryDirectory() as cache:
-        empty = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
-        command = [sys.executable, "-m", __spec__.name, job.__name__, *arguments]
-        output = subprocess.check_output(command, env=os.environ | (empty if cold else {}))
-    return json.loads(output.splitlines()[-1])
+def in_new_process(job, *arguments):
+    """Run a function of this module."""
+    command = [sys.executable, "-m", __spec__.name, job.__name__, *arguments]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 
 def ours(model, idata, **options):
@@ -110,13 +106,14 @@ def growth():
     rows = {}
 
     def measure(name, model, idata, **options):
-        call = ours(model, idata, **options)
-        sizes = {
+        # Each run has a new trace, so that neither finds the other's checks already made.
+        rows[name] = {
+            "s": seconds(ours(model, idata.copy(), **options)),
             "posterior, MB": idata["posterior"].nbytes / 1e6,
-            "extra, MB": peak_megabytes(call),
+            "extra, MB": peak_megabytes(ours(model, idata.copy(), **options)),
         }
-        rows[name] = {"s": seconds(call, 2), **sizes}
 
+    ours(*logistic_fit(20, 100, 400))()  # Pays for the imports.
     base = logistic_fit(1_000, 10_000)
     measure("1,000 groups, 4,000 draws, 7 quantities", *base)
     measure("70 quantities", *base, var_names=[*TOP_LEVEL, "z"], coords={"group": range(63)})
@@ -145,13 +142,24 @@ def attaching():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.nc")
             idata.to_netcdf(str(path), engine="h5netcdf")
-            pms.compute_sensitivity(idata, model=model, progressbar=False)
+            pms.compute_sensitivity(idata, model=model, method="series", progressbar=False)
             jobs = {"attach, s": partial(pms.attach, path, idata), "copy, s": partial(copy, path)}
             times = {
                 name: min(timeit.repeat(job, number=1, repeat=3)) for name, job in jobs.items()
             }
-            rows[f"{path.stat().st_size / 1e6:.0f} MB"] = times
+            rows[f"{path.stat().st_size / 1e6:,.0f} MB"] = times
     return pd.DataFrame(rows).T
+
+
+EXAMPLES = ("topical_cream", "eight_schools", "three_studies")
+
+
+def fill_the_compile_cache():
+    import pymc as pm
+
+    for name in EXAMPLES:
+        model = getattr(pms.examples, name)()
+        pm.sample(10, tune=10, model=model, chains=1, quiet=True, compute_convergence_checks=False)
 
 
 def sample_then_compute(name):
@@ -164,36 +172,15 @@ def sample_then_compute(name):
         "pm.sample, s": sampling,
         "first call, s": first,
         "share": first / sampling,
-        "again, s": seconds(ours(model, traces[0]), 2),
-        '"series", s': seconds(ours(model, traces[0], method="series"), 2),
+        "again, s": seconds(ours(model, traces[0])),
+        '"series", s': seconds(ours(model, traces[0], method="series")),
     }
 
 
 def first_call():
     """The first call in a new process, imports included, beside `pm.sample`."""
-    rows = {}
-    for name in ("topical_cream", "eight_schools", "three_studies"):
-        in_new_process(sample_then_compute, name)  # Fills the sampler's compile cache.
-        rows[name] = in_new_process(sample_then_compute, name)
-    return pd.DataFrame(rows).T
-
-
-def time_every_call(size):
-    times = {}
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if module.name.startswith("calls_"):
-            for name, set_up in importlib.import_module(
-                f"{__package__}.{module.name}"
-            ).CASES.items():
-                call = set_up(size)
-                times[name] = {f"{size}, cold": seconds(call), f"{size}, warm": seconds(call)}
-    return times
-
-
-def calls():
-    """Seconds for each public call: first with an empty compile cache, and then again."""
-    each = [in_new_process(time_every_call, size, cold=True) for size in ("small", "large")]
-    return pd.concat([pd.DataFrame(times).T for times in each], axis=1)
+    in_new_process(fill_the_compile_cache)
+    return pd.DataFrame({name: in_new_process(sample_then_compute, name) for name in EXAMPLES}).T
 
 
 if __name__ == "__main__":
