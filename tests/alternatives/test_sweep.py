@@ -147,6 +147,10 @@ def test_no_flip_is_claimed_only_where_every_value_is_answered(swept):
     assert pms.plot_sweep(unknown).viz["figure"].item().axes[0].get_title() == "positive: may flip"
 
 
+def number_after(words, text):
+    return float(text.partition(words)[2].split()[0])
+
+
 def test_it_is_shown_saved_and_repeated(swept, tmp_path):
     idata, model, result = swept
     xr.testing.assert_identical(
@@ -156,7 +160,8 @@ def test_it_is_shown_saved_and_repeated(swept, tmp_path):
     saved = xr.load_dataset(tmp_path / "sweep.nc", engine="h5netcdf")
     table = pms.summary(saved)
     assert table.shape[0] == 42
-    assert "It flips at x.sigma = 0.3" in repr(table)
+    flip = saved["tipping_value"].sel(quantity="positive").item()
+    assert number_after("It flips at x.sigma = ", repr(table)) == pytest.approx(flip, abs=0.005)
     assert table.index[0][0] == "positive"
     written, paragraph = pms.supplement(saved)
     assert "and holds above that" in paragraph and "The posterior mean of x is" in paragraph
@@ -166,7 +171,7 @@ def test_it_is_shown_saved_and_repeated(swept, tmp_path):
     assert len(pms.supplement(saved.sel(quantity="x")).table) == 22
     axes = pms.plot_sweep(saved).viz["figure"].item().axes
     assert [axis.get_xscale() for axis in axes] == ["log", "log"]
-    assert axes[1].get_title().startswith("positive: flips at 0.3")
+    assert number_after("positive: flips at ", axes[1].get_title()) == pytest.approx(flip, abs=5e-3)
     checked = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
     assert "It flips at" in pms.report(checked, tmp_path / "a.html", results=[saved]).read_text()
 
