@@ -24,6 +24,8 @@ FAMILIES = {
     "meta_analysis": {"delta_raw": "location and scale"},
     "bambi_glmm": {"1|herd_offset": "location and scale"},
 }
+#: These would spend the whole default budget, on edits that are not looked at here.
+SLOW_TO_MOVE = ("horseshoe", "stochastic_volatility", "mixture", "rat_tumours", "hsgp")
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -43,7 +45,8 @@ def test_default_arguments(name):
         idata = pm.sample(model=model, nuts_sampler="numpyro", **settings)
     else:
         idata = model.fit(inference_method="numpyro", **settings)
-    result = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False)
+    options = {"budget": 0.1} if name in SLOW_TO_MOVE else {}
+    result = pms.compute_sensitivity(idata, model=model, extend_inferencedata=False, **options)
     priors = pms.find_priors(model)
     assert set(result["prior_variable"].values) == set(priors.index[priors["assessed"]])
     assert set(json.loads(result.attrs["not_assessed"])) == set(priors.index[~priors["assessed"]])

@@ -109,7 +109,7 @@ def test_a_bound_that_the_parameter_has_by_nature_is_no_fault(rng):
         pm.Binomial("y", 50, pm.Uniform("p"), observed=50)
     assert group_of(model, {"p": rng.beta(51, 1, 4000)}).reliable.all()
     schools = pms.examples.eight_schools()
-    fitted = pms.compute_sensitivity(pms.examples.fit(schools, draws=500), model=schools)
+    fitted = pms.compute_sensitivity(pms.examples.fit(schools, draws=500), model=schools, budget=0)
     assert not any("piled" in reason for reason in fitted["sensitivity"].reason.values.ravel())
 
 

@@ -63,6 +63,19 @@ def test_density_is_pymcs_and_its_gradient_is_its_slope(build):
     np.testing.assert_allclose(predicted, (up - down) / 2, rtol=1e-4, atol=1e-12)
 
 
+def test_a_fits_terms_are_built_once_and_follow_the_models_data():
+    with pm.Model() as model:
+        pm.Normal("x", pm.Data("centre", 0.0))
+    x = np.random.default_rng(0).normal(size=80)
+    fit = bind(trace_of(model, x=x), model)
+    term = fit.log_terms()["x"]
+    assert fit.with_values({}, np.arange(2)).log_terms(["x"])["x"] is term
+    for centre in (0.0, 2.0):
+        model.set_data("centre", centre)
+        expected = -((x - centre) ** 2 + np.log(2 * np.pi)) / 2
+        np.testing.assert_allclose(fit.evaluate([term])[0], expected)
+
+
 def test_a_line_may_leave_out_the_terms_that_it_does_not_change():
     with pm.Model() as model:
         parent = pm.HalfNormal("parent")

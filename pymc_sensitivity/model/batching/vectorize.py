@@ -1,7 +1,8 @@
 """Give a graph a leading axis of draws.
 
 This is the walk of PyTensor's `vectorize_graph`, and uses its rules. In the same pass it folds
-constants and merges repeats, which PyTensor's rewrites would take longer over than an analysis.
+constants, drops steps that change nothing and merges repeats, which PyTensor's rewrites would take
+longer over than an analysis.
 """
 
 from collections.abc import Callable, Sequence

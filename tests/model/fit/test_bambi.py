@@ -104,7 +104,7 @@ def test_the_draws_are_those_that_the_sampler_saw(build):
     assert not fit.missing
     assert check_density(fit, sample_stats(idata))[1]  # The sampler recorded the same density.
     assert select_quantities(fit).recomputable.all()
-    result = pms.compute_sensitivity(idata, model=model, progressbar=False)["sensitivity"]
+    result = pms.compute_sensitivity(idata, model=model, budget=0)["sensitivity"]
     assert set(result["prior_variable"].values) == {rv.name for rv in fit.model.free_RVs}
 
 

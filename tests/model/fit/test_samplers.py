@@ -34,7 +34,7 @@ def exact_norm():
 
 def compute(idata, model, **options):
     return pms.compute_sensitivity(
-        idata, model=model, extend_inferencedata=False, progressbar=False, **options
+        idata, model=model, budget=0, extend_inferencedata=False, progressbar=False, **options
     )
 
 
