@@ -31,8 +31,9 @@ MOST_EFFECTIVE_DRAWS = 30_000
 SAMPLING_RATIO = 1000
 #: A step's overhead takes about as long as computing this many numbers.
 STEP_OVERHEAD = 400_000
-#: A run goes on for precision alone until it has cost this much `Mover.step_cost`.
-REFINING_COST = 2500
+#: A run goes on for precision alone until it has cost this much `Mover.step_cost`, and has taken
+#: this many gradients in all. Each is half of an ordinary fit: its compiling, or its sampling.
+REFINING_COST, REFINING_GRADIENTS = 2500, 150_000
 
 
 class Immovable(SensitivityError):
@@ -171,7 +172,7 @@ class Mover:
             most_steps=effort.most_steps,
             structure=changed.geometry.structure,
             shortfall=shortfall if effort.shortfall else None,
-            refining_steps=REFINING_COST / self.step_cost,
+            refining_steps=max(REFINING_COST / self.step_cost, REFINING_GRADIENTS / len(start)),
         )
 
     def draws_at(self, changed: ChangedPosterior, points: Floats) -> Fit:

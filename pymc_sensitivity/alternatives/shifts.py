@@ -82,7 +82,7 @@ class Shifts:
             self.nominal[kept],
         )
         some._draws, some._pool = SortedDraws(quantities.values, self.batches), None
-        some._drawn = Summary(self._drawn.value[kept], self._drawn.deviations[:, kept])
+        some._drawn = self._drawn.take(kept)
         return some
 
     def nominal_estimate(self) -> Estimate:
@@ -200,10 +200,8 @@ class Shifts:
         )
 
     def _weighted(self, weights: Floats, draws: SortedDraws) -> tuple[Summary, Estimate]:
-        """The noise that the nominal and the reweighted figures share cancels in the shift."""
         own = draws.summary(self.levels, weights)
-        error = batch_means_error(own.deviations - self._drawn.deviations)
-        return own, Estimate(own.value - self._drawn.value, error)
+        return own, own.shift_from(self._drawn)
 
     def _reweighted(self, answer: Answer) -> Effect:
         assert answer.weights is not None

@@ -27,8 +27,8 @@ Shortfall = Callable[[Floats], float]
 #: Trajectories grow while one leaves more correlation than this.
 SLOW_CORRELATION = 0.6
 FEWEST_PHASES, SHORTEST_PHASE = 2, 3
-#: Draws of each chain that are kept at the most, however many it takes.
-MOST_KEPT = 64
+#: Draws that are kept at the most, however many it takes; but each chain may keep this many.
+MOST_DRAWS, MOST_KEPT = 32_768, 64
 _LEAST_ACCEPTANCE = 0.1
 _FIRST_PATIENCE = 4
 _POINTS_TO_FIT = 2048
@@ -86,6 +86,7 @@ class _Run:
         self.chains = Trajectories(target, state, self._fitted([state]), rng)
         affordable = chunk_size(start.size, WORKSPACE, at_least=4)
         self.latest = deque[State](maxlen=max(min(_POINTS_TO_FIT // self.n_chains, affordable), 1))
+        self.most_kept = max(min(MOST_DRAWS // self.n_chains, affordable), MOST_KEPT)
         # The largest of many correlations, or of many z-scores, is large by chance.
         self.by_chance = np.sqrt(2 * np.log(4 * dimension + 2))
 
@@ -147,13 +148,13 @@ class _Run:
                 done += 1
                 if done % every == 0:
                     kept.append(self.chains.state.points)
-                if len(kept) >= MOST_KEPT:
+                if len(kept) >= self.most_kept:
                     kept, every = kept[1::2], 2 * every
             early, late, ratios = _described(kept)
             found = self._effective_draws(ratios, len(kept))
             fault = self._fault(early, late, moves / done)
             lack = max(wanted / found, 2 if fault else 0)
-            if lack <= 1 and shortfall is not None and len(kept) < MOST_KEPT / 2:
+            if lack <= 1 and shortfall is not None and found < self.n_chains * self.most_kept / 2:
                 affordable = 1 + (refining_steps - self.steps) / (self.steps - began)
                 if affordable > 1.5:
                     lack = min(shortfall(np.stack(kept, axis=1)), affordable)

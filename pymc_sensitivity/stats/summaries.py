@@ -9,12 +9,14 @@ import numpy as np
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import WORKSPACE, by_columns, chunks
 from pymc_sensitivity.stats.importance import pareto_smoothed
-from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error
+from pymc_sensitivity.stats.monte_carlo import Batches, Estimate, batch_means_error
 from pymc_sensitivity.stats.thresholds import FINITE_VARIANCE_K, HIGHEST_PARETO_K
 from pymc_sensitivity.stats.usable import varies
 
 # A tail is fitted only where one draw holds this share of the sum of squares.
 _SUSPECT_SHARE = 0.04
+# Hill's fit overstates a log-normal's tail, and its mean is infinite at one.
+_HEAVIEST_TAIL = 0.8
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,20 @@ class Summary:
     value: Floats
     #: (batch, quantity, statistic): to first order, how far each batch alone would be from that.
     deviations: Floats
+    #: What a tail beyond the last draw may add, which no batch shows.
+    unseen: Floats
 
     @property
     def mcse(self) -> Floats:
-        return batch_means_error(self.deviations)
+        return np.hypot(batch_means_error(self.deviations), self.unseen)
+
+    def take(self, kept: Bools | Ints | slice) -> "Summary":
+        return Summary(self.value[kept], self.deviations[:, kept], self.unseen[kept])
+
+    def shift_from(self, other: "Summary") -> Estimate:
+        """For two weightings of the same draws, whose shared noise cancels."""
+        error = batch_means_error(self.deviations - other.deviations)
+        return Estimate(self.value - other.value, np.hypot(error, self.unseen - other.unseen))
 
 
 class SortedDraws:
@@ -43,8 +55,8 @@ class SortedDraws:
         weights = np.ones(n) if weights is None else weights
         with np.errstate(all="ignore"):
             parts = [self._summary(run, levels, weights) for run in chunks(count, 4 * n)]
-        values, deviations = zip(*parts, strict=True)
-        return Summary(np.concatenate(values), np.concatenate(deviations, axis=1))
+        values, deviations, unseen = zip(*parts, strict=True)
+        return Summary(np.vstack(values), np.concatenate(deviations, axis=1), np.vstack(unseen))
 
     def _order(self, run: slice) -> Ints:
         order = self._orders.get(run.start)
@@ -56,7 +68,7 @@ class SortedDraws:
 
     def _summary(
         self, run: slice, levels: Sequence[float], weights: Floats
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Floats, Floats, Floats]:
         values, order, n = self.values[:, run], self._order(run), len(weights)
         if not (kept := weights > 0).all():  # Draws without weight are passed over.
             order = order[kept[order]].reshape(len(order), -1)
@@ -85,7 +97,23 @@ class SortedDraws:
             reach = 2 * np.maximum(batch_means_error(shortfall), np.sqrt(level * (1 - level) / n))
             low, high = quantiles(level + np.outer(reach, [-1, 1])).T
             deviations.append(shortfall * (high - low) / (2 * reach))
-        return np.column_stack([mean, sd, found]), np.stack(deviations, axis=-1)
+        unseen = np.zeros((len(mean), len(deviations)))
+        unseen[:, 1] = _unseen_mean(squares.T * weights) / np.where(sd > 0, 2 * sd, 1)
+        return np.column_stack([mean, sd, found]), np.stack(deviations, axis=-1), unseen
+
+
+def _unseen_mean(terms: Floats) -> Floats:
+    """For (quantity, draw) positive terms: the part of their mean beyond the usual largest.
+
+    It is by Hill's fit to their tail, and counts as far as that leaves them without a variance.
+    Most samples of such terms fall short of the mean, with a spread that is too small to say so.
+    """
+    n = terms.shape[1]
+    count = min(int(np.sqrt(n)), n - 1)
+    top = np.partition(terms, -count - 1, axis=1)[:, -count - 1 :]
+    k = np.minimum(np.log(top[:, 1:] / top[:, :1]).mean(axis=1), _HEAVIEST_TAIL)
+    beyond = top[:, 0] * count**k / (n * (1 - k))
+    return np.nan_to_num(beyond * np.maximum(k / FINITE_VARIANCE_K - 1, 0))
 
 
 def has_moments(values: Floats, weights: Floats | float = 1.0) -> Bools:

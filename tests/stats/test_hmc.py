@@ -140,6 +140,16 @@ def test_moments_are_withheld_by_the_tails_alone():
     assert has_moments(np.column_stack(draws))[:, 0].tolist() == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("law", "least"), [(stats.norm(), 0.92), (stats.lognorm(1), 0.93), (stats.invgamma(3), 0.9)]
+)
+def test_the_error_of_an_sd_allows_for_the_tail_that_was_not_drawn(law, least):
+    """By the spread of batches alone, the last two are covered 87% and 72% of the time."""
+    draws = law.rvs((4000, 500), random_state=0)
+    found = SortedDraws(draws, Batches.of(4, 1000)).summary(())
+    assert least < np.mean(np.abs(found.value[:, 1] - law.std()) < 2 * found.mcse[:, 1]) < 0.98
+
+
 def test_weighted_quantiles_stop_at_a_cut():
     values = np.random.default_rng(0).normal(size=(20_000, 1))
     weights = (values[:, 0] < 0.3) / (values < 0.3).mean()
