@@ -13,9 +13,9 @@ from pymc_sensitivity.stats.whitening.preconditioner import Preconditioner
 Target = Callable[[Floats], tuple[Floats, Floats]]
 
 ACCEPTANCE = 0.85
-#: Each chain's step is shortened by a random factor of up to this. In a share of the trajectories
-#: it is much shorter still, so that a chain can leave a stiff region.
-JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 2.0, 0.1, 0.25
+#: Each chain's step is shortened by a random factor of up to this. While trajectories diverge, a
+#: share of them are much shorter still, so that a chain can leave a stiff region.
+JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 2.0, 0.15, 0.25
 #: About a third of a standard normal's period, so that the shortened ones still reach a quarter.
 FIRST_LENGTH, LONGEST_TRAJECTORY = 2.0, 64
 #: A trajectory diverges when its energy rises by this much, which no normal density's does.
@@ -46,6 +46,7 @@ class Trajectories:
         self.steps = 1
         self._normal_step = 1.4 * state.points.shape[1] ** -0.25
         self.step_size, self.length = self._normal_step, FIRST_LENGTH
+        self._diverging = 0.0
         self.precondition(metric, False)
 
     def precondition(self, metric: Preconditioner, afresh: bool) -> None:
@@ -67,7 +68,8 @@ class Trajectories:
         mean_step = self.step_size * (1 - 1 / JITTER) / np.log(JITTER)
         n_steps = int(np.clip(np.rint(self.length / mean_step), 2, LONGEST_TRAJECTORY))
         step = self.step_size * JITTER ** -rng.random((n_chains, 1))
-        step[rng.random(n_chains) < CAREFUL_SHARE] *= CAREFUL_FACTOR
+        if self._diverging > 2 * MOST_DIVERGING:
+            step[rng.random(n_chains) < CAREFUL_SHARE] *= CAREFUL_FACTOR
         step = np.broadcast_to(step, state.points.shape).copy()
         white, momentum = self._white, rng.standard_normal(state.points.shape)
         kinetic, lost = _kinetic_energy(momentum), np.zeros(n_chains, bool)
@@ -100,8 +102,8 @@ class Trajectories:
     def _tune(self, chances: Floats, at_bound: float) -> None:
         """Acceptance speaks for the bulk. Divergences show a tail that the step is too long for."""
         if len(chances):
-            diverging = (chances < np.exp(-DIVERGENCE)).mean()
-            for_tails = max(0.07 * (1 - diverging / MOST_DIVERGING), -0.25)
+            self._diverging = float((chances < np.exp(-DIVERGENCE)).mean())
+            for_tails = max(0.07 * (1 - self._diverging / MOST_DIVERGING), -0.25)
             room = min(np.log(LEAST_STEP * self._normal_step / self.step_size), 0)
             self.step_size *= np.exp(min(1.5 * (chances.mean() - ACCEPTANCE), max(for_tails, room)))
         # Only a shorter trajectory meets fewer bounds.
