@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.modes import Unweighed
-from pymc_sensitivity.alternatives.move import Effort, Immovable
+from pymc_sensitivity.alternatives.move import MOST_EFFECTIVE_DRAWS, Effort, Immovable
 from pymc_sensitivity.alternatives.ordinary_edits import OrdinaryEdit
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import stored_figures
@@ -23,7 +23,6 @@ from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.results.verdict import Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Floats
-from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import FARTHEST_SCREENED, ROUGH_SHARE, TIE_ERROR
 
@@ -38,7 +37,7 @@ REFINING_SHARE = 0.1
 MOST_NUMBERS = 30_000_000
 #: The most edits in one run, and the most runs for one edit.
 MOST_TOGETHER, MOST_RUNS = 10, 6
-FIRST_DRAWS = 4000
+FIRST_DRAWS = 2000
 #: A search for a far mode is charged as this many steps.
 SEARCH_STEPS = 50
 
@@ -191,7 +190,7 @@ class Settler:
         except Immovable as obstacle:
             self._fail(queue, obstacle)
             return
-        effort = Effort(min(FIRST_DRAWS * 2**runs, mover.n_chains * MOST_KEPT / 3), most_steps)
+        effort = Effort(min(FIRST_DRAWS * 3**runs, MOST_EFFECTIVE_DRAWS / 3), most_steps)
         try:
             if self._is_near(head):
                 cells += [c for c in queue[1 : 3 * MOST_TOGETHER] if self._can_join(c)]
