@@ -14,7 +14,6 @@ from pytensor.compile.mode import Mode
 from pytensor.sparse.math import StructuredDot
 from pytensor.tensor.basic import Join, MakeVector, Split
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 from pytensor.tensor.signal import convolve1d
 from scipy import sparse
 
@@ -71,11 +70,6 @@ def sparse_design():
     pm.Normal("y", mean[:, 0], observed=np.zeros(200))
 
 
-def wide_regression():
-    design = np.random.default_rng(0).normal(size=(1000, 400))
-    pm.Normal("y", design @ pm.Normal("beta", shape=400), observed=np.zeros(1000))
-
-
 def carried_over_advertising():
     spend = np.random.default_rng(0).gamma(2, size=104)
     carried = convolve1d(spend, pm.Beta("decay", 2, 2) ** np.arange(8), mode="valid")
@@ -110,7 +104,6 @@ def cases():
             built(density_models.categorical),
             without(Join, MakeVector, Split),
         ),
-        "matrix product": (built(wide_regression), without(Dot)),
         "sparse product": (built(sparse_design), without(StructuredDot)),
         "Convolve1d": (built(carried_over_advertising), without(rules.Convolve1d)),
         "spline": (built(interpolated_prior), without(rules.SplineWrapper)),

@@ -15,7 +15,6 @@ from pytensor.graph.basic import Apply
 from pytensor.sparse.math import Dot as SparseDot
 from pytensor.sparse.math import StructuredDot
 from pytensor.tensor.basic import Alloc, Join, MakeVector, Split
-from pytensor.tensor.math import Dot
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, indices_from_subtensor
 from scipy import linalg, sparse
@@ -38,15 +37,6 @@ def _alloc(node: Apply, x: Any, *lengths: Any) -> Any:
     """PyTensor's own rule infers shapes by rewriting, which is slower than a whole graph."""
     shape = (len(x), *map(common, lengths))
     return x if x.shape == shape else np.broadcast_to(pad(x, len(shape)), shape)
-
-
-def _dot(node: Apply, a: Any, b: Any) -> Any:
-    """With one factor fixed, all the draws make one product."""
-    if len(b) == 1:
-        return (a.reshape(len(a) * a.shape[1], a.shape[2]) @ b[0]).reshape(*a.shape[:2], b.shape[2])
-    if len(a) == 1 and b.shape[2] == 1:
-        return (b[..., 0] @ a[0].T)[..., None]
-    return a * b if a.shape[2] == b.shape[1] == 1 else a @ b
 
 
 def _make_vector(node: Apply, *items: Any) -> Any:
@@ -202,7 +192,6 @@ RULES: dict[type, Rule] = {
     **dict.fromkeys(INDEXING, _gather),
     **dict.fromkeys(SCATTERS, _scatter),
     Alloc: _alloc,
-    Dot: _dot,
     Join: _join,
     MakeVector: _make_vector,
     Split: _split,
