@@ -1,32 +1,33 @@
 """Edits of a whole prior: a Potential's strength, and the constants that no other edit moves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
 from pymc_sensitivity.alternatives.change import Change
-from pymc_sensitivity.alternatives.edit_weights import EditablePrior, Held
 from pymc_sensitivity.alternatives.new_prior import NewPrior
 from pymc_sensitivity.alternatives.nominal import Nominal
-from pymc_sensitivity.alternatives.ordinary_edits import family_holding
 from pymc_sensitivity.alternatives.prior_change import PriorChange
 from pymc_sensitivity.alternatives.term_weights import TermWeights
+from pymc_sensitivity.alternatives.unmoved_constants import UnmovedConstants
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.compat import xtensor_from_tensor
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.graph import has_dims, lower_dims, rebuild, stand_ins
+from pymc_sensitivity.model.graph import has_dims, lower_dims, rebuild
 from pymc_sensitivity.model.priors.blocks import PriorBlock
-from pymc_sensitivity.model.priors.declared import parents_of
-from pymc_sensitivity.model.priors.hyperparameters import Site, find_sites, named_parameters
-from pymc_sensitivity.model.priors.rules.describe import describe
-from pymc_sensitivity.model.priors.rules.dispatch import support_axes
+from pymc_sensitivity.model.priors.hyperparameters import Site
+from pymc_sensitivity.model.priors.inner_numbers import Role
+from pymc_sensitivity.model.priors.outside_numbers import beside_noise
+from pymc_sensitivity.model.priors.rules.describe import describe, numbers_text
+from pymc_sensitivity.model.priors.rules.dispatch import detached_distribution
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.model.retype import substitute
 from pymc_sensitivity.stats.arrays import Floats
@@ -36,15 +37,19 @@ _BY_TWO, _BY_FOUR = {"halved": 0.5, "doubled": 2.0}, {"quartered": 0.25, "quadru
 STRENGTHS = {f"strength {word}": factor for word, factor in _BY_FOUR.items()}
 
 # Parameters, by what they do.
-_STRUCTURE = ("W", "W_is_valid", "zero_sum_stdev")
 _BOUNDS = ("lower", "upper", "m")
-_SCALES = ("sigma", "b", "s", "beta", "lam", "tau", "cov", "scale", "chol", "rowchol", "colchol")
 _VARIANCES = ("tau", "V")
-_SHAPES = ("nu", "alpha", "a")
 _SHARES = ("w", "p", "q", "rho", "alpha_1", "beta_1")
 _DIRICHLETS: Any = (pm.Dirichlet, pm.DirichletMultinomial)
 _FEW_DRAWS = 64
 _NO_EDIT = "no ordinary edit moves this constant"
+#: A correlation matrix whose eigenvalues differ by more, as those of a smooth kernel do, is beyond
+#: the reach of the draws when its correlations are doubled. Convention: a pair at 0.998.
+_MOST_CONDITION = 1000
+_IN_FUNCTION = (
+    "no edit moves a number that is written inside its function; pass any such number as a "
+    "parameter, which needs no new fit"
+)
 
 #: From the inputs that stand in for a prior's parents, to those parents.
 Restore = dict[Variable, Variable]
@@ -59,6 +64,13 @@ class WholeEdits:
     not_assessed: dict[str, str] = field(default_factory=dict)
 
 
+class _DependenceChange(PriorChange):
+    """Its marginals stay as they are, and so do not show how much lies beyond the draws."""
+
+    def unseen_share(self, fit: Fit) -> float:
+        return np.nan
+
+
 def whole_edits(nominal: Nominal, name: str) -> WholeEdits:
     """Those of a free variable or of a Potential. Most variables need none."""
     found = WholeEdits()
@@ -69,40 +81,65 @@ def whole_edits(nominal: Nominal, name: str) -> WholeEdits:
         except SensitivityError as error:
             found.not_assessed[name] = str(error)
         return found
-    subject = nominal.priors.subject(name)
-    # With its parents cut off, their own constants are not taken for this prior's.
-    cut, restore = stand_ins(parents_of(nominal.priors.free[name], nominal.priors.variables))
-    [dist] = lower_dims(rebuild([subject.dist], cut))
-    for label, site in _unmoved_constants(nominal, name, dist).items():
-        is_concentration = label == "a" and isinstance(dist.owner.op, _DIRICHLETS)
-        called, key = "concentration" if is_concentration else label, f"{name}.{label}"
+    priors, subject = nominal.priors, nominal.priors.subject(name)
+    blocks = [block for block in priors.blocks(name) if isinstance(block, PriorBlock)]
+    if not blocks:
+        return found
+    dist, restore = detached_distribution(priors.free[name], priors.variables, subject.dist)
+    unmoved = UnmovedConstants(priors, blocks[-1], dist, bool(restore))
+
+    def add(label: str, sites: list[Site], others: Callable[[Site], dict[str, Floats]]) -> None:
+        site, is_dirichlet = sites[0], isinstance(dist.owner.op, _DIRICHLETS)
+        called = "concentration" if label == "a" and is_dirichlet else label
         try:
             found.changes |= {
-                f"{called} {word}": _change(nominal, name, _with_value(dist, site, value, restore))
-                for word, value in _other_values(nominal.fit, subject, site, restore).items()
+                f"{called} {word}": _change(nominal, name, dist, restore, sites, value)
+                for word, value in others(site).items()
             }
         except SensitivityError as error:
-            given = site.constant.name if site.is_data else key
-            found.not_assessed[key] = f"{error}; give {given!r} another value in what_if"
+            given = site.data[0].name if site.data else f"{name}.{'.'.join(site.path)}"
+            remedy = f"give {given!r} another value in what_if"
+            found.not_assessed[f"{name}.{label}"] = f"{error}; {remedy}"
+
+    for label, sites in unmoved.numbers().items():
+        add(label, sites, partial(_other_values, nominal.fit, subject, restore))
+    for label, site in unmoved.covariances().items():
+        add(label, [site], _other_correlations)
+    if unmoved.in_function:
+        found.not_assessed[f"{name}.function"] = _IN_FUNCTION
+    found.not_assessed |= beside_noise(priors, name)
     return found
 
 
-def _with_value(dist: Variable, site: Site, value: Floats, restore: Restore) -> Any:
-    """Even a `pm.Data` is changed only within this prior."""
-    number = pt.constant(value, dtype="float64")
+def _number(site: Site, value: Floats) -> Any:
+    number = pt.constant(np.reshape(value, constant_value(site.constant).shape), dtype="float64")  # type: ignore[union-attr]
     if has_dims(site.constant):
-        number = xtensor_from_tensor(number, dims=site.constant.type.dims)
-    return substitute(lower_dims(substitute([dist], {site.constant: number})), restore)[0]
+        return xtensor_from_tensor(number, dims=site.constant.type.dims)
+    return number
 
 
-def _change(nominal: Nominal, name: str, dist: Any) -> Change:
+def _change(
+    nominal: Nominal, name: str, dist: Variable, restore: Restore, sites: list[Site], value: Floats
+) -> Change:
+    """Even a `pm.Data` is changed only within this prior."""
     fit, priors, old = nominal.fit, nominal.priors, nominal.priors.subject(name)
     if not fit.has_density:
         raise SensitivityError("the model's density cannot be evaluated")
-    new = replace(old, dist=dist, family=describe(dist, old.scope))
-    kind: Any = "conditional" if parents_of(priors.free[name], priors.variables) else "prior"
-    change = PriorChange(fit, priors, NewPrior(name, old, new, None, kind))
-    if not (change.keeps_support and np.isfinite(change.weigh(_few(fit)).log_weights).any()):
+    numbers = {site.constant: _number(site, value) for site in sites}
+    [edited] = substitute(lower_dims(substitute([dist], numbers)), restore)
+    family, is_inner = describe(edited, old.scope), sites[0].inner is not None
+    if is_inner and value.size == 1:
+        family += f" with {numbers_text(value)} in place of {sites[0].text}"
+    new = replace(old, dist=edited, family=family)
+    kind: Any = "conditional" if restore else "prior"
+    change = (_DependenceChange if sites[0].correlated else PriorChange)(
+        fit, priors, NewPrior(name, old, new, None, kind)
+    )
+    if not change.keeps_support:
+        raise SensitivityError(_NO_EDIT)
+    # Inside an expression, a number may make the parameter invalid for some parents only.
+    valid = np.isfinite(change.weigh(_few(fit)).log_weights)
+    if not (valid.all() if is_inner else valid.any()):
         raise SensitivityError(_NO_EDIT)
     return change
 
@@ -111,63 +148,21 @@ def _few(fit: Fit) -> Fit:
     return fit.with_values({}, np.linspace(0, fit.n_rows - 1, _FEW_DRAWS).astype(int))
 
 
-def _unmoved_constants(nominal: Nominal, name: str, dist: Variable) -> dict[str, Site]:
-    """By name, the constants of a prior for which its one-dimensional edits do not answer."""
-    blocks = [block for block in nominal.priors.blocks(name) if isinstance(block, PriorBlock)]
-    if not blocks or not _declares_parameters(dist):
-        return {}
-    block, joint = blocks[-1], bool(support_axes(dist))
-    held = None if block.pool is None else family_holding(block, Held(*block.pool.learned()))
-    own_sigma = "w" in named_parameters(dist) or _is_wide_lognormal(dist, block)
-    if not (joint or held is not None or own_sigma):
-        return {}
-
-    def is_moved(site: Site) -> bool:
-        last = next((part for part in reversed(site.path) if part != "factor"), "")
-        # A time series has rows for its start.
-        if last in _STRUCTURE or site.path[:1] == ("init_dist",):
-            return True
-        if last == "w" or (last == "sigma" and own_sigma):
-            return False
-        if held is None:
-            return not joint or (block.pool is not None and last not in _SHAPES)
-        if site.scale is not None or last == "mu":
-            return held.mean
-        is_skew = last == "b" and isinstance(dist.owner.op, pm.SkewStudentT)
-        return held.variance and last in _SCALES and not is_skew
-
-    sites = [site for site in find_sites(dist) if not is_moved(site)]
-    # One number may be given as several parameters.
-    labels: dict[object, list[str]] = {site.constant: [] for site in sites}
-    for site in sites:
-        labels[site.constant].append(".".join(site.path) or str(site.constant.name))
-    return {"=".join(dict.fromkeys(labels[site.constant])): site for site in sites}
-
-
-def _declares_parameters(dist: Variable) -> bool:
-    op = dist.owner.op
-    signed = getattr(op, "extended_signature", None) or hasattr(op, "base_rv_op")
-    return isinstance(op, RandomVariable) or bool(signed)
-
-
-def _is_wide_lognormal(dist: Variable, block: PriorBlock) -> bool:
-    """Both a change of its scale and a push from its bound only move its logarithm."""
-    if not isinstance(dist.owner.op, pm.LogNormal):
-        return False
-    marginal = block.elements.marginal.take(np.arange(1))
-    return "more mass near lower bound" in EditablePrior(marginal).ratios(np.ones((1, 1)))
-
-
-def _other_values(fit: Fit, subject: Subject, site: Site, restore: Restore) -> dict[str, Floats]:
+def _other_values(fit: Fit, subject: Subject, restore: Restore, site: Site) -> dict[str, Floats]:
     """By the words that name each edit. Raises if no other value is ordinary."""
     value = np.asarray(constant_value(site.constant), float)
-    last, op = site.path[-1] if site.path else "", subject.dist.owner.op
+    last, op = site.parameter, subject.dist.owner.op
     if site.scale is not None:
         step = _location_step(fit, rebuild([site.scale], restore)[0], subject.size)
         return {"moved down": value - step, "moved up": value + step}
+    if (inner := site.inner) is not None:
+        if inner.single is None or inner.role is Role.POWER or last in _BOUNDS:
+            raise SensitivityError(_NO_EDIT)
+        by_how_much = _BY_FOUR if last in _VARIANCES or last == "cov" else _BY_TWO
+        return {word: value * by for word, by in by_how_much.items()}
     if last in _SHARES or (last == "alpha" and isinstance(op, pm.CAR)):
         return _other_shares(value, last in ("w", "p"))
-    if last in _BOUNDS or (not site.path and value.size > 1):
+    if last in _BOUNDS:
         raise SensitivityError(_NO_EDIT)
     if not (value.min() > 0 or (value.ndim > 1 and value.any())):
         raise SensitivityError(_NO_EDIT)
@@ -176,6 +171,32 @@ def _other_values(fit: Fit, subject: Subject, site: Site, restore: Restore) -> d
         return {f"excess {word}": least + (value - least) * by for word, by in _BY_TWO.items()}
     is_variance = last in _VARIANCES or (site.is_matrix and last != "chol")
     return {word: value * by for word, by in (_BY_FOUR if is_variance else _BY_TWO).items()}
+
+
+def _other_correlations(site: Site) -> dict[str, Floats]:
+    """Powers of the correlation matrix, which for a pair halve and double Fisher's z."""
+    value = np.asarray(constant_value(site.constant), float)
+    is_root, is_precision = not np.triu(value, 1).any(), site.parameter == "tau"
+    matrix = value @ value.mT if is_root else value
+    sizes = np.linalg.eigvalsh(matrix / _outer_sds(matrix))
+    if (sizes[..., 0] * _MOST_CONDITION < sizes[..., -1]).any():
+        raise SensitivityError(
+            "they are too strong to edit, as those of a fixed length scale are (a number that "
+            "they are computed from can go in a pm.Data, with no new fit)"
+        )
+    covariance, found = np.linalg.inv(matrix) if is_precision else matrix, {}
+    sizes, axes = np.linalg.eigh(covariance / _outer_sds(covariance))
+    for word, power in (("weakened", 0.5), ("strengthened", 2)):
+        new = axes * sizes[..., None, :] ** power @ axes.mT
+        new *= _outer_sds(covariance) / _outer_sds(new)
+        new = np.linalg.inv(new) if is_precision else new
+        found[word] = np.linalg.cholesky(new) if is_root else (new + new.mT) / 2
+    return found
+
+
+def _outer_sds(covariance: Floats) -> Floats:
+    sds = np.sqrt(covariance.diagonal(0, -2, -1))
+    return np.asarray(sds[..., :, None] * sds[..., None, :])
 
 
 def _location_step(fit: Fit, scale: Variable, size: int) -> float:

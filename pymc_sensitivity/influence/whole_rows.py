@@ -12,6 +12,7 @@ from pymc_sensitivity.influence.assemble import edit_doubts, stored_figures
 from pymc_sensitivity.influence.edits import change_edits
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.setting import Setting
+from pymc_sensitivity.model.priors.outside_numbers import in_marginal_likelihood
 from pymc_sensitivity.results.schema import WHOLE
 from pymc_sensitivity.results.selection import Selector
 from pymc_sensitivity.stats.doubts import is_doubted, reasons
@@ -48,6 +49,8 @@ def plan_whole_rows(
         not_assessed |= edits.not_assessed
         if edits.changes:
             rows.append(WholeRow(name, edits.changes, *about))
+    for observed in nominal.model.observed_RVs if selector.by_default else ():
+        not_assessed |= in_marginal_likelihood(priors, observed)
     return rows
 
 

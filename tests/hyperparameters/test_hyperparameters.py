@@ -238,6 +238,22 @@ def test_a_finite_change_gives_what_the_gradient_misses(case):
     assert_close(result, "h", "x", slope(mean, value, 0.01))
 
 
+def test_the_error_at_a_step_covers_its_bias():
+    build, density, _ = JUMPS["a step in the likelihood"]
+    draws, mean = on_a_grid(density, 30 * N)
+    with pm.Model() as model:
+        build(pm.Data("h", 0.5))
+    results = [
+        pms.hyperparameter_sensitivity(trace_of(model, x=x), model=model, prior_var_names="h")
+        for x in np.split(draws(0.5), 30)
+    ]
+    found, errors = np.array(
+        [[r[v].item() for r in results] for v in ("derivative", "derivative_mcse")]
+    )
+    misses = (found - slope(mean, 0.5, 0.01)) / errors
+    assert abs(misses.mean()) < 0.6 and 0.6 < misses.std() < 1.3
+
+
 def test_a_flat_beta_prior_has_derivatives():
     with pm.Model() as model:
         pm.Binomial("y", 7, pm.Beta("p", 1, 1), observed=5)

@@ -1,7 +1,6 @@
 """With no data, the norm of a prior on a function of its own variable is that function's sd."""
 
 import numpy as np
-import pymc as pm
 import pytest
 
 import pymc_sensitivity as pms
@@ -32,6 +31,4 @@ def test_norm_is_the_standard_deviation(name):
     result = result.isel(prior=result["role"].values != "whole").isel(prior=-1, quantity=0)
     assert result["norm_mcse"] < 0.06 * bounded.std()
     assert abs(result["norm"] - bounded.std()) < 4 * result["norm_mcse"]
-    if name == "Wishart" and pm.__version__.startswith("5"):
-        pytest.xfail("The check of the draws doubts exact ones of PyMC 5's untransformed Wishart")
     assert result["reliable"], result["reason"].item()

@@ -6,6 +6,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
+from scipy.special import softmax
 
 import pymc_sensitivity as pms
 from tests.traces import trace_of
@@ -111,6 +113,70 @@ def test_a_bound_of_a_family_is_listed():
     group = computed(model, {"top": top, "x": top[:, None] * rng.random((400, 2))}, budget=0)
     said = pms.summary(group, prior_var_names="x")["diagnosis"]
     assert "what_if" in said["x.lower", "(all)"]
+
+
+def test_a_floor_under_a_learned_scale():
+    rng, y, tau = np.random.default_rng(6), np.linspace(-0.4, 0.4, 5), np.arange(0.5, 500) / 5000
+    with pm.Model() as model:
+        theta = pm.Normal("theta", 0, 2 * pm.HalfNormal("tau", 0.02) + 0.5, shape=5)
+        pm.Normal("y", theta, 1, observed=y)
+
+    def posterior(floor):
+        variance = (2 * tau + floor) ** 2
+        fit = stats.norm.logpdf(y[:, None], 0, np.sqrt(1 + variance)).sum(axis=0)
+        return softmax(fit - (tau / 0.02) ** 2 / 2), variance / (1 + variance)
+
+    weights, shares = posterior(0.5)
+    at = rng.choice(len(tau), N, p=weights)
+    draws = {"tau": tau[at] + rng.uniform(-1e-4, 1e-4, N)}
+    draws["theta"] = rng.normal(np.outer(shares[at], y), np.sqrt(shares[at, None]))
+    group = computed(model, draws, quantities={"square": theta[4] ** 2}, prior_var_names="theta")
+    means = (w @ (s + (s * y[4]) ** 2) for w, s in map(posterior, (0.5, 1)))
+    assert_mean(group, "theta", "sigma.offset doubled", "square", *means)
+    assert "with 1 in place of 0.5" in pms.summary(group)["diagnosis"]["theta", "square"]
+
+
+@pytest.mark.parametrize("form", ["cov", "tau", "chol"])
+def test_the_correlation_of_a_fixed_covariance(form):
+    """Only the first is observed, and the second borrows from it."""
+    cov = np.array([[1, 1.2], [1.2, 4]])
+    given = {"cov": cov, "tau": np.linalg.inv(cov), "chol": np.linalg.cholesky(cov)}[form]
+    with pm.Model() as model:
+        pm.Normal("y", pm.MvNormal("b", np.zeros(2), **{form: given})[0], 1, observed=3.0)
+    after = cov - np.outer(cov[0], cov[0]) / 2
+    draws = {"b": np.random.default_rng(7).multivariate_normal(1.5 * cov[0], after, N)}
+    assert "correlations strengthened" in computed(model, draws, budget=0)["edit"]
+    idata = trace_of(model, **draws)
+    for word, by in (("weakened", 0.5), ("strengthened", 2)):
+        edit = {"b": f"correlations {word}"}
+        got = pms.what_if(idata, edit, model=model, var_names="b[1]").squeeze()
+        assert abs(got["mean"] - 3 * np.tanh(by * np.arctanh(0.6))) < 4 * got["mean_mcse"] < 0.25
+
+
+def test_a_fixed_length_scale_is_listed_with_a_remedy_that_works():
+    x, y = np.arange(4.0)[:, None], np.array([1.0, 0.5, -1, -0.5])
+
+    def build(length):
+        with pm.Model() as model:
+            gp = pm.gp.Latent(cov_func=pm.gp.cov.Exponential(1, ls=length()))
+            pm.Normal("y", gp.prior("f", x), 1, observed=y)
+        return model
+
+    def exact(length):
+        root = np.linalg.cholesky(np.exp(-abs(x - x.T) / (2 * length)))
+        cov = np.linalg.inv(np.eye(4) + root.T @ root)
+        return root, cov @ root.T @ y, cov
+
+    root, mean, cov = exact(1)
+    noise = np.random.default_rng(8).multivariate_normal(mean, cov, N)
+    model = build(lambda: 1.0)
+    idata = trace_of(model, f_rotated_=noise, f=noise @ root.T)
+    said = pms.summary(pms.compute_sensitivity(idata, model=model, budget=0))["diagnosis"]
+    assert "pm.Data" in said["f_rotated_.correlations", "(all)"]
+    model = build(lambda: pm.Data("length", 1.0))
+    got = pms.what_if(idata, {"length": 2}, model=model, var_names="f[0]").squeeze()
+    root, mean, _ = exact(2)
+    assert got["reliable"] and abs(got["mean"] - root[0] @ mean) < 3 * got["mean_mcse"] < 0.05
 
 
 @pytest.mark.parametrize("joint", [False, True])

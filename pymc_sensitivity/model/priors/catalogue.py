@@ -13,6 +13,7 @@ from pymc_sensitivity.model.graph import sources
 from pymc_sensitivity.model.priors import declared
 from pymc_sensitivity.model.priors.blocks import Learned, NotAssessed, PriorBlock
 from pymc_sensitivity.model.priors.declared import Reshaper, Reshaping
+from pymc_sensitivity.model.priors.hyperparameters import Site
 from pymc_sensitivity.model.priors.learned import Learning
 from pymc_sensitivity.model.priors.potentials import Roles, potentials_of
 from pymc_sensitivity.model.priors.random_effects import Scales
@@ -60,6 +61,18 @@ class Priors:
     def blocks(self, name: str) -> list[PriorBlock | NotAssessed]:
         return [self._in_context(b) if isinstance(b, PriorBlock) else b for b in self._rule(name)]
 
+    def absorbs(self, site: Site, name: str) -> bool:
+        """Whether a number in a variable's prior needs no edit, being part of a formula or a mere
+        change of units for a parent that has edits of its own and serves nothing else."""
+        if (number := site.inner) is None:
+            return False
+        parents = [str(v.name) for v in number.partners if v.name in self.free]
+        return number.is_formula or any(
+            self.scales.can_undo(parent, number.scales) and self.scales.serves_only(parent, name)
+            for parent in parents
+            if number.single is not None
+        )
+
     @cached_property
     def summed_out(self) -> dict[str, NotAssessed]:
         """The priors that `marginalize` took out of the model."""
@@ -89,7 +102,7 @@ class Priors:
     def _with_random_effect(self, block: PriorBlock) -> PriorBlock:
         if block.pool is None or block.random_effect or block.elements.marginal.discrete:
             return block
-        return replace(block, random_effect=bool(self._scales.of(block.variable)))
+        return replace(block, random_effect=bool(self.scales.of(block.variable)))
 
     def _in_context(self, block: PriorBlock) -> PriorBlock:
         name = block.variable
@@ -146,7 +159,7 @@ class Priors:
         return isinstance(op, pm.ICAR)
 
     @cached_property
-    def _scales(self) -> Scales:
+    def scales(self) -> Scales:
         return Scales(self.model, {name: self.subject(name) for name in self.free})
 
     def _learn(self, name: str) -> Learned | None:

@@ -1,7 +1,8 @@
 """Find the constants in a prior, under the names and in the form that the user gave them."""
 
 import inspect
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -18,8 +19,17 @@ from pytensor.tensor.math import Dot
 
 from pymc_sensitivity.model.compat import HurdleRV, LKJCholeskyCovRV, MatrixInverse
 from pymc_sensitivity.model.evaluate import constant_value
-from pymc_sensitivity.model.graph import is_random, scalar_constant, sources
+from pymc_sensitivity.model.graph import is_random, sources
 from pymc_sensitivity.model.operations import SHAPES, WRAPPERS, look_up, made_by, operation, viewed
+from pymc_sensitivity.model.priors.inner_numbers import (
+    Number,
+    Role,
+    has_correlations,
+    inner_numbers,
+    is_fixed,
+)
+from pymc_sensitivity.model.priors.linearity import distribution_inputs
+from pymc_sensitivity.model.priors.rules.describe import numbers_text
 
 # By operation, where PyMC's `logp` does not name the parameters as its `dist` does.
 # None marks one that no user gives, or that is a size.
@@ -27,7 +37,6 @@ _NAMES: dict[Any, tuple[str | None, ...]] = {
     pm.AR: ("rho", "sigma", "init_dist", None),
     pm.Censored: ("dist", "lower", "upper"),
     pm.DiracDelta: (None,),
-    pm.DiscreteUniform: (None, None),
     pm.Exponential: ("scale",),
     pm.GARCH11: ("omega", "alpha_1", "beta_1", "initial_vol", None, None),
     pm.HalfNormal: (None, "sigma"),
@@ -43,13 +52,20 @@ _NAMES: dict[Any, tuple[str | None, ...]] = {
 _COUNTS = ("n", "K")
 _RATES: dict[Any, str] = {pm.Exponential: "lam", pm.Gamma: "beta"}
 _EDGES: dict[Any, dict[str, int]] = {
+    pm.DiscreteUniform: {"lower": -1, "upper": 1},
     pm.Pareto: {"m": -1},
     pm.Triangular: {"lower": -1, "upper": 1},
     pm.TruncatedNormal: {"lower": -1, "upper": 1},
     pm.Truncated: {"lower": -1, "upper": 1},
     pm.Uniform: {"lower": -1, "upper": 1},
 }
-_ROLES: dict[type, str] = {ps.Mul: "factor", ps.Add: "offset"}
+COVARIANCE_FAMILIES: Any = (
+    pm.MvNormal,
+    pm.MvStudentT,
+    pm.MatrixNormal,
+    pm.KroneckerNormal,
+    pm.Wishart,
+)
 _STUDENTS: Any = (pm.StudentT, pm.HalfStudentT, pm.SkewStudentT)
 _SCALES = ("sigma", "b", "s", "beta")
 
@@ -65,10 +81,33 @@ class Site:
     scale: Variable | None = None
     #: Whether it is a covariance, its inverse or its Cholesky factor.
     is_matrix: bool = False
+    #: Whether it is in a parameter of that kind, and whether it holds correlations of its own.
+    of_covariance: bool = False
+    correlated: bool = False
+    #: Where it stands, if it is only a part of a parameter. The path then ends in its role.
+    inner: Number | None = None
 
     @property
     def is_data(self) -> bool:
         return isinstance(self.constant, SharedVariable)
+
+    @property
+    def parameter(self) -> str:
+        return self.path[-1 if self.inner is None else -2]
+
+    @property
+    def data(self) -> list[Variable]:
+        """The `pm.Data` that it is, or is computed from."""
+        return [
+            v
+            for v in sources([self.constant])
+            if isinstance(v, SharedVariable)
+            and (v.type.dtype.startswith("float") or _feeds_arithmetic(v, self.constant))
+        ]
+
+    @property
+    def text(self) -> str:
+        return numbers_text(constant_value(self.constant))
 
 
 def named_parameters(dist: Variable) -> dict[str, Variable]:
@@ -107,14 +146,19 @@ def support_edges(dist: Variable) -> list[tuple[Variable, int]]:
     return edges
 
 
-def find_sites(dist: Variable, prefix: tuple[str, ...] = ()) -> Iterator[Site]:
-    """The constants of a distribution whose random parents have been cut off."""
-    params = named_parameters(dist)
+def find_sites(
+    dist: Variable, prefix: tuple[str, ...] = (), whole: Sequence[Variable] = ()
+) -> Iterator[Site]:
+    """The constants of a distribution whose random parents have been cut off.
+
+    For one that is a component of another, `whole` has all the parameters of that.
+    """
+    params, whole = named_parameters(dist), whole or list(distribution_inputs(dist, ()))
     base = getattr(dist.owner.op, "base_rv_op", dist.owner.op)
     for name, param in params.items():
         name, param = _as_written(base, name, _unwrapped(param))
         if is_random(param):
-            yield from find_sites(param, (*prefix, name))
+            yield from find_sites(param, (*prefix, name), whole)
             continue
         is_location = name == "mu" or (name == "alpha" and isinstance(base, pm.Cauchy))
         scale = next((params[n] for n in _SCALES if n in params), None) if is_location else None
@@ -126,24 +170,43 @@ def find_sites(dist: Variable, prefix: tuple[str, ...] = ()) -> Iterator[Site]:
             "tau",
             "chol",
         )
-        for site in _constants((*prefix, name), _unwrapped(param), scale):
-            yield replace(site, is_matrix=is_matrix and site.constant is _unwrapped(param))
+        path, param = (*prefix, name), _unwrapped(param)
+        of_covariance = isinstance(base, COVARIANCE_FAMILIES) and name != "mu" and param.ndim > 1
+        if not is_fixed(param):
+            for site in inner_sites(path, param, whole, scale, is_location or name == "logit_p"):
+                correlated = of_covariance and site.correlated
+                yield replace(site, of_covariance=of_covariance, correlated=correlated)
+        elif np.isfinite(value := np.asarray(constant_value(param), float)).any():
+            correlated = of_covariance and has_correlations(value)
+            yield Site(path, param, scale, is_matrix, of_covariance, correlated)
 
 
-def _constants(path: tuple[str, ...], param: Variable, scale: Any) -> Iterator[Site]:
-    data = [v for v in sources([param]) if isinstance(v, SharedVariable)]
-    if (value := constant_value(param)) is not None:
-        data = [v for v in data if v.type.dtype.startswith("float") or _feeds_arithmetic(v, param)]
-        if data and param not in data:
-            yield from (Site((), variable) for variable in data)
-        elif np.isfinite(value).any():
-            yield Site(path, param, scale)
-        return
-    yield from (Site((), v) for v in data if v.type.ndim == 0 and _feeds_arithmetic(v, param))
-    # As in `2 * tau` or `1 + nu`. Longer expressions give a number no name to go by.
-    if (role := _ROLES.get(type(operation(param)))) is not None:
-        numbers = [_unwrapped(i) for i in param.owner.inputs if scalar_constant(i) is not None]
-        yield from (Site((*path, role), number) for number in numbers[:1])
+def inner_sites(
+    path: tuple[str, ...],
+    expression: Variable,
+    beside: Sequence[Variable],
+    scale: Any = None,
+    is_location: bool = False,
+) -> Iterator[Site]:
+    """The numbers in an expression of parents, as "factor", "offset", "factor2" and so on."""
+    counts = Counter[Role]()
+    direct = map(_unwrapped, expression.owner.inputs) if made_by(expression, ps.Add, ps.Mul) else ()
+    # These have a derivative even at 0 or 1.
+    kept = [v for v in direct if v.ndim == 0]
+    for number in inner_numbers(expression, beside, is_location):
+        if not number.is_formula or number.constant in kept:
+            counts[number.role] += 1
+            name = f"{number.role}{counts[number.role] if counts[number.role] > 1 else ''}"
+            shifts = number.outermost and number.role is Role.OFFSET
+            correlated = has_correlations(number.value)
+            yield Site(
+                (*path, name),
+                number.constant,
+                scale if shifts else None,
+                is_matrix=correlated and np.allclose(number.value, number.value.mT),
+                correlated=correlated,
+                inner=number,
+            )
 
 
 def _feeds_arithmetic(data: Variable, param: Variable) -> bool:
@@ -156,7 +219,7 @@ def _feeds_arithmetic(data: Variable, param: Variable) -> bool:
     return not made_by(param, *SHAPES) and any(_feeds_arithmetic(data, i) for i in inputs)
 
 
-def _unwrapped(x: Variable) -> Variable:
+def _unwrapped(x: Variable) -> Any:
     while made_by(x, *WRAPPERS) and not _transposes(x):
         x = viewed(x)
     return x

@@ -57,7 +57,10 @@ class Hyperparameters:
             literals: dict[Variable, list[Site]] = {}
             for site in found:
                 if site.constant in self.model.data_vars:
-                    data.setdefault(site.constant, site)
+                    whole = site.inner is None
+                    data.setdefault(site.constant, site if whole else Site((), site.constant))
+                elif read := site.data:
+                    data = {variable: Site((), variable) for variable in read} | data
                 else:
                     literals.setdefault(site.constant, []).append(site)
             for sites in literals.values():

@@ -1,5 +1,6 @@
 """Which variables are random effects: those with random parents, and noise that is scaled."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -32,6 +33,8 @@ from pymc_sensitivity.model.priors.declared import (
 from pymc_sensitivity.model.priors.linearity import Flow, distribution_inputs, is_linear
 from pymc_sensitivity.model.priors.rules.dispatch import subject_of
 from pymc_sensitivity.model.priors.rules.standardise import Subject
+
+_MULTIPLIERS = (*PRODUCTS, *SOLVES, ps.TrueDiv)
 
 
 def random_effect_names(model: pm.Model) -> set[str]:
@@ -67,7 +70,7 @@ def non_centred_stages(fit: Fit) -> dict[Variable, Variable]:
     children = children_of(model, named)
     stages: dict[Variable, Variable] = {}
     for noise in reversed(model.free_RVs):
-        if len(children[noise]) != 1 or not _is_standard_normal(noise):
+        if len(children[noise]) != 1 or not is_standard_normal(noise):
             continue
         [stage] = children[noise]
         if stage in model.deterministics and stage not in stages and children[stage]:
@@ -83,9 +86,12 @@ class Scales:
     def __init__(self, model: pm.Model, subjects: Mapping[str, Subject]) -> None:
         variables = [*model.free_RVs, *model.observed_RVs]
         known = set(variables)
-        uses = [use for v in variables for use in distribution_inputs(v, known)]
-        plain, outputs = detach(variables, [*uses, *model.potentials, *model.deterministics])
-        self._flow = Flow(outputs)
+        uses = [(v, use) for v in variables for use in distribution_inputs(v, known)]
+        uses += [(potential, potential) for potential in model.potentials]
+        plain, outputs = detach(variables, [*(use for _, use in uses), *model.deterministics])
+        self._flow, self._readers = Flow(outputs), defaultdict[Variable, set[str]](set)
+        for (reader, _), output in zip(uses, outputs, strict=False):
+            self._readers[output].add(reader.name)
         self._inputs = {rv.name: v for rv, v in zip(model.free_RVs, plain, strict=False)}
         self._sizes = {v: subjects[name].size for name, v in self._inputs.items()}
         self._positive = {
@@ -99,13 +105,46 @@ class Scales:
         noise = self._inputs[name]
         if self._sizes[noise] < 2 or not noise.type.dtype.startswith("float"):
             return []
-        found = set(self._multipliers(noise))
-        return [scale for scale, v in self._inputs.items() if v in found]
-
-    def _multipliers(self, noise: Variable) -> Iterator[Variable]:
         size = self._sizes[noise]
         # Of two positive vectors of one length, neither is plainly the scale of the other.
         largest = size - 1 if noise in self._positive else size
+        found = self._scales(list(self._factors(noise))) - {noise}
+        return [
+            name for name, v in self._inputs.items() if v in found and self._sizes[v] <= largest
+        ]
+
+    def factors(self, name: str) -> list[Variable]:
+        """All that multiplies a variable of either sign, with inputs in place of the variables."""
+        noise = self._inputs[name]
+        is_noise = noise.type.dtype.startswith("float") and noise not in self._positive
+        return list(dict.fromkeys(self._factors(noise))) if is_noise else []
+
+    def can_undo(self, name: str, stretch: bool) -> bool:
+        """Whether a variable's support allows it to undo a stretch, or else a shift."""
+        variable = self._inputs[name]
+        is_float = variable.type.dtype.startswith("float")
+        return is_float and (stretch or variable not in self._positive)
+
+    def serves_only(self, parent: str, name: str) -> bool:
+        """Whether a variable acts only through another's prior, or by multiplying it."""
+        noise = self._inputs.get(name)
+        below = self._flow.downstream(noise) if noise is not None else []
+        with_noise = {noise, *(output for node in below for output in node.outputs)}
+        seen, stack = set(), [self._inputs[parent]]
+        while stack:
+            if (variable := stack.pop()) in seen:
+                continue
+            seen.add(variable)
+            if self._readers.get(variable, set()) - {name}:
+                return False
+            for node in self._flow.clients(variable):
+                meets = variable not in with_noise and node.outputs[0] in with_noise
+                if not (meets and made_by(node.outputs[0], *_MULTIPLIERS)):
+                    stack.extend(node.outputs)
+        return True
+
+    def _factors(self, noise: Variable) -> Iterator[Variable]:
+        size = self._sizes[noise]
         seen, stack = {noise}, [noise]
         while stack:
             variable = stack.pop()
@@ -116,9 +155,8 @@ class Scales:
                 ends = isinstance(op, SUMS) and not self._blends(node, size)
                 if ends or not is_linear(node, used):
                     continue
-                if isinstance(op, (*PRODUCTS, *SOLVES, ps.TrueDiv)):
-                    scales = self._scales(others) - {noise}
-                    yield from (scale for scale in scales if self._sizes[scale] <= largest)
+                if isinstance(op, _MULTIPLIERS):
+                    yield from others
                 stack.extend(set(node.outputs) - seen)
                 seen.update(node.outputs)
 
@@ -179,7 +217,7 @@ def _is_kept_positive(subject: Subject, transform: object) -> bool:
     return is_positive(subject.dist) or (reach is not None and bool(np.all(reach[0] >= 0)))
 
 
-def _is_standard_normal(variable: Variable) -> bool:
+def is_standard_normal(variable: Variable) -> bool:
     op = variable.owner.op
     if not isinstance(getattr(op, "core_op", op), pm.Normal):
         return False

@@ -51,6 +51,24 @@ def test_a_small_change_to_a_large_family_is_doubted(rng):
     assert is_doubted(trace_of(model, a=1.02 * z), model)
 
 
+@pytest.mark.filterwarnings("ignore:The Wishart distribution")
+def test_variables_with_tied_elements_are_named_and_the_rest_are_tested(rng):
+    with pm.Model() as model:
+        pm.Wishart("symmetric", 6, np.eye(3), default_transform=None)
+        pm.Dirichlet("shares", np.full(12, 3), default_transform=None)
+        pm.ZeroSumNormal("contrasts", shape=12, default_transform=None)
+        pm.Normal("a")
+    z = rng.normal(size=(N, 12))
+    draws = {
+        "symmetric": stats.wishart(6, np.eye(3)).rvs(N, rng),
+        "shares": rng.dirichlet(np.full(12, 3), N),
+        "contrasts": z - z.mean(axis=1, keepdims=True),
+    }
+    fit = bind(trace_of(model, a=rng.normal(size=N), **draws), model)
+    assert not fit.doubts and all(f"{name} has tied elements" in fit.untested for name in draws)
+    assert is_doubted(trace_of(model, a=rng.normal(0.3, 1, N), **draws), model)
+
+
 def test_an_outcome_is_not_remembered_past_a_change(rng):
     with pm.Model() as model:
         pm.Normal("a", pm.Data("centre", 0.0))

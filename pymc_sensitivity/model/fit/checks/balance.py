@@ -9,13 +9,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
-from pymc.logprob.transforms import CircularTransform
+from pymc.distributions.multivariate import LKJCorrRV
+from pymc.distributions.transforms import ZeroSumTransform
+from pymc.logprob.transforms import CircularTransform, SimplexTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
+from pymc_sensitivity.model.compat import default_transform
 from pymc_sensitivity.model.fit.checks.probes import spread_rows
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import sources
@@ -32,6 +35,8 @@ _FIRST_LOOK, _FEWEST_ROWS = 2**21, 64
 _SECOND_LOOK, _MOST_ROWS = 8, 4000
 #: How many suspects get a second look; and how many moves are tried where no gradient picks them.
 _MOST_SUSPECTS, _MOST_BLIND = 3, 8
+_TIED: Any = (pm.Wishart, pm.Multinomial, pm.DirichletMultinomial, LKJCorrRV)
+_ONTO_SURFACES = (SimplexTransform, ZeroSumTransform)
 
 Terms = Mapping[str, Variable]
 
@@ -83,6 +88,9 @@ def _outcome(test: "_Test", free: list[Variable], terms: Terms) -> Balance:
     angles = [v for v in free if isinstance(transforms.get(v), CircularTransform)]
     atoms = [v for v in free if v.name in test.posterior.held and not _is_discrete(v)]
     skipped = dict.fromkeys(atoms, "has a point mass") | dict.fromkeys(angles, "is an angle")
+    # A stretch would count the volume of coordinates that are not free, and a shift would leave.
+    tied = [v for v in free if transforms.get(v) is None and _lies_on_a_surface(v)]
+    skipped |= dict.fromkeys(tied, "has tied elements and no transform")
     skipped |= dict.fromkeys(fake, "has no density of its own")
     astray = next(test.astray([v for v in free if v not in skipped]), None)
     return Balance(astray, ", ".join(f"{v.name} {why}" for v, why in skipped.items()))
@@ -90,6 +98,14 @@ def _outcome(test: "_Test", free: list[Variable], terms: Terms) -> Balance:
 
 def _is_discrete(variable: Variable) -> bool:
     return not variable.type.dtype.startswith("float")
+
+
+def _lies_on_a_surface(variable: Variable) -> bool:
+    """Whether its elements are tied, by a fixed sum or by symmetry."""
+    op = variable.owner.op
+    if not getattr(op, "ndim_supp", 0):
+        return False
+    return isinstance(op, _TIED) or isinstance(default_transform(variable), _ONTO_SURFACES)
 
 
 def _has_no_density(variable: Variable, term: Variable, free: list[Variable]) -> bool:

@@ -95,6 +95,18 @@ def distribution_of(variable: Variable, variables: set[Variable]) -> Any:
     return rebuild(lower_dims(rebuild([as_plain(copy)], cut, _inline)), restore)[0]
 
 
+def detached_distribution(
+    variable: Variable, variables: set[Variable], dist: Variable | None = None
+) -> tuple[Any, dict[Variable, Variable]]:
+    """With inputs in place of its parents, whose own constants are then not taken for its.
+
+    Also gives the way back from those inputs. `dist` is `distribution_of` it, if that is at hand.
+    """
+    cut, restore = stand_ins(parents_of(variable, variables))
+    dist = distribution_of(variable, variables) if dist is None else dist
+    return lower_dims(rebuild([dist], cut))[0], restore
+
+
 def _inline(node: Apply) -> list[Variable] | None:
     """Open up a symbolic distribution of `pymc.dims`, which lowering would leave closed."""
     if not (hasattr(node.op, "n_params") and getattr(node.op, "inline_logprob", False)):
