@@ -195,8 +195,8 @@ class Mover:
 
 def _movable(fit: Fit) -> Geometry:
     geometry = far_peaks(fit).geometry
-    if held := geometry.posterior.held:
-        raise Immovable(f"{held[0]} is discrete")
+    if geometry.posterior.held:
+        raise Immovable(geometry.posterior.why_held)
     return geometry
 
 

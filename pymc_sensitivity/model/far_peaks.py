@@ -88,7 +88,7 @@ class FarPeaks:
         if not fit.has_density:
             return "the model's density cannot be evaluated"
         if self.posterior.held:
-            return f"{self.posterior.held[0]} is discrete"
+            return self.posterior.why_held
         try:
             self.posterior.with_gradient()
         except (NullTypeGradError, NotImplementedError):

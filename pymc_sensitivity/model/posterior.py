@@ -123,13 +123,19 @@ class Posterior:
         #: The variables that do not move.
         self.held = [i.name for i in self._inputs if not _moves(i) and i.draws[0].size]
 
+    @property
+    def why_held(self) -> str:
+        """Why the first variable that does not move cannot."""
+        name = self.held[0]
+        return f"{name} {'has no density' if name in self.fit.without_density else 'is discrete'}"
+
     def _add(self, rv: Variable, blocks: list[PriorBlock], start: int) -> Floats:
         fit, name, marginal = self.fit, str(rv.name), None
         variable, value = placeholder(rv)
         draws, flat = fit.read(rv), fit.values(name)
         transform = fit.model.rvs_to_transforms.get(rv)
         stays = "int" in rv.type.dtype or any(b.elements.marginal.has_atoms for b in blocks)
-        if stays or _has_atom_at_an_end(flat):
+        if stays or name in fit.without_density or _has_atom_at_an_end(flat):
             flat = flat[:, :0]
         elif len(blocks) == 1 and blocks[0].affine and blocks[0].perturbed != "declared density":
             z = blocks[0].elements.draws(fit, slice(None))

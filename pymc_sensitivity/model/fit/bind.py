@@ -17,7 +17,7 @@ from pymc_sensitivity.model.fit.checks.data import data_change, terms_left_out
 from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
 from pymc_sensitivity.model.fit.checks.recorded_density import matches_recorded
 from pymc_sensitivity.model.fit.checks.sampler import is_mcmc, sample_stats, sampler_findings
-from pymc_sensitivity.model.fit.checks.support import inside_support, refuse_non_finite_draws
+from pymc_sensitivity.model.fit.checks.support import inside_support, refuse_non_finite_draws, without_density
 from pymc_sensitivity.model.fit.draws import Draws, TraceDraws
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.fit.fitted_data import with_fitted_data
@@ -105,6 +105,7 @@ def check_density(fit: Fit, stats: xr.Dataset | None, hint: str = "") -> tuple[F
             f"only some of its data have been replaced. {SAME_MODEL}"
         ) from error
     fit = inside_support(fit, terms, jacobians)
+    fit = replace(fit, without_density=without_density(fit, terms))
     refuse_few_draws(fit.n_rows)
     if np.isneginf(ours).all():
         text = "the model gives the draws no density, so it may not be the one sampled"

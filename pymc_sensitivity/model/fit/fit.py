@@ -64,6 +64,8 @@ class Fit:
     n_divergent: int = 0
     #: False where the log-density is unknown or random, as with minibatches.
     has_density: bool = True
+    #: Free variables whose term only stands in for a prior that a step method knows, as BART's.
+    without_density: tuple[str, ...] = ()
     #: Why the draws could not all be tested against the density. Empty if they were.
     untested: str = ""
     #: Where `model` is a copy with the fitted data: its variable for each of the user's.

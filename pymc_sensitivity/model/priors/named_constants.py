@@ -51,6 +51,9 @@ class Hyperparameters:
         for name, dist in self.dists.items():
             if is_imputed(self.model, self.model.named_vars[name]):
                 continue
+            if name in self.fit.without_density:
+                self.not_assessed[name] = "its prior is known only to its step method"
+                continue
             found = list(find_sites(dist)) if is_random(dist) else []
             if not found and self.restore.keys().isdisjoint(ancestors([dist])):
                 self.not_assessed[name] = "its prior has no parameter that varies continuously"

@@ -22,7 +22,6 @@ from pymc_sensitivity.model.compat import default_transform
 from pymc_sensitivity.model.fit.checks.probes import spread_rows
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.graph import sources
-from pymc_sensitivity.model.operations import made_by
 from pymc_sensitivity.model.posterior import Posterior, summed, term_names
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.balance import Move, Moves, imbalance, lattice_flows
@@ -66,7 +65,7 @@ def balance(fit: Fit, terms: Terms, jacobians: Terms) -> Balance:
     tested, outcome = _LAST.get(fit.model, (None, Balance()))
     if tested != state:
         with np.errstate(all="ignore"):
-            outcome = _outcome(_Test(thinned, len(rows), terms, jacobians), free, terms)
+            outcome = _outcome(_Test(thinned, len(rows), terms, jacobians), free)
         _LAST[fit.model] = state, outcome
     return outcome
 
@@ -79,10 +78,10 @@ def _state(fit: Fit, free: list[Variable], terms: Terms) -> tuple[Any, ...]:
     return [fit.model[name] for name in terms], [*fit.model.rvs_to_transforms.values()], digest
 
 
-def _outcome(test: "_Test", free: list[Variable], terms: Terms) -> Balance:
+def _outcome(test: "_Test", free: list[Variable]) -> Balance:
     if not np.isfinite(test.posterior.draws).all():
         return Balance(untested="some lie on an edge of their support")
-    fake = [v for v in free if _has_no_density(v, terms[str(v.name)], free)]
+    fake = [v for v in free if v.name in test.fit.without_density]
     transforms = test.fit.model.rvs_to_transforms
     # An angle's draws are wrapped, and a move is not.
     angles = [v for v in free if isinstance(transforms.get(v), CircularTransform)]
@@ -106,12 +105,6 @@ def _lies_on_a_surface(variable: Variable) -> bool:
     if not getattr(op, "ndim_supp", 0):
         return False
     return isinstance(op, _TIED) or isinstance(default_transform(variable), _ONTO_SURFACES)
-
-
-def _has_no_density(variable: Variable, term: Variable, free: list[Variable]) -> bool:
-    """Whether a term only stands in for a prior that a step method knows, as BART's does."""
-    flat = made_by(variable, type(pm.Flat.rv_op))
-    return not flat and variable not in sources([term], stop=free)
 
 
 class _Test:

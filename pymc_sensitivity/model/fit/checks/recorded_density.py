@@ -37,6 +37,8 @@ def matches_recorded(
     # Perhaps only our evaluation overflows, so a density that is not finite proves nothing.
     if not np.isfinite(theirs).all() or np.isfinite(ours).sum() <= PROBES // 2:
         return False
+    if not np.ptp(everywhere):  # A placeholder, which is what BART's step leaves.
+        return False
     gap = min(_gap(sign * theirs, ours) for sign in _SIGNS)
     if gap <= DENSITY_TOLERANCE:
         return True

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -66,6 +67,18 @@ def inside_support(
                 f"{chain}, draw {draw}). {SAME_MODEL}"
             )
     return fit
+
+
+def without_density(fit: Fit, terms: Mapping[str, Variable]) -> tuple[str, ...]:
+    """The free variables that their own term does not read, though their prior is not flat."""
+    free = set(fit.model.free_RVs)
+    return tuple(
+        v.name
+        for v in fit.model.free_RVs
+        if v.name in terms
+        and not isinstance(getattr(v.owner.op, "core_op", v.owner.op), pm.Flat)
+        and v not in sources([terms[v.name]], stop=free)
+    )
 
 
 def _extreme_rows(table: NDArray[Any]) -> Ints:
