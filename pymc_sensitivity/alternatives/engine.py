@@ -30,7 +30,6 @@ Refit = bool | Literal["always"]
 #: Whether safe weights are also precise enough for the caller's question.
 Precise = Callable[[Weights], bool]
 
-_REMEDY = "refit=True in what_if will answer"
 _FAR_PEAK = "the likelihood may peak far beyond the draws, where this change adds weight"
 
 
@@ -105,7 +104,7 @@ class Engine:
             if self.refit:
                 return self._refitted(answer)
             doubt = Doubt(
-                Cause.NOT_COMPUTED, f"the draws cannot be moved, as {obstacle}: {_REMEDY}"
+                Cause.NOT_COMPUTED, f"the draws cannot be moved, as {obstacle}; {obstacle.remedy}"
             )
             return replace(answer, doubts=(*answer.doubts, doubt))
 

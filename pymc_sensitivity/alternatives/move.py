@@ -9,6 +9,8 @@ from pytensor.gradient import NullTypeGradError
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.edited_model import edited_fit, nominal_at
+from pymc_sensitivity.alternatives.refit import SECOND_FIT
+from pymc_sensitivity.alternatives.tabulated import NoClosedForm
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.far_peaks import far_peaks
 from pymc_sensitivity.model.fit import Fit
@@ -38,6 +40,10 @@ REFINING_COST, REFINING_GRADIENTS = 2500, 150_000
 
 class Immovable(SensitivityError):
     """The draws cannot be moved. The message says why."""
+
+    def __init__(self, reason: str, remedy: str = "what_if(..., refit=True) will answer") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,8 @@ class Mover:
             raise Immovable(f"the trace lacks {lacking[0]}")
         if not fit.has_density:
             raise Immovable("the model's density cannot be evaluated")
+        if fit.without_density:
+            raise Immovable(f"{fit.without_density[0]} has no density", SECOND_FIT)
         return _movable(fit)
 
     def changed(self, changes: Sequence[Change]) -> ChangedPosterior:
@@ -118,6 +126,8 @@ class Mover:
             ]
         except (NullTypeGradError, NotImplementedError):
             raise Immovable("the model has no gradient") from None
+        except NoClosedForm as error:  # A refit needs the same expression.
+            raise Immovable(error.cause, error.remedy) from error
         except SensitivityError as error:
             raise Immovable(str(error)) from error
 
@@ -195,8 +205,8 @@ class Mover:
 
 def _movable(fit: Fit) -> Geometry:
     geometry = far_peaks(fit).geometry
-    if geometry.posterior.held:
-        raise Immovable(geometry.posterior.why_held)
+    if held := geometry.posterior.held:
+        raise Immovable(f"{held[0]} is discrete")
     return geometry
 
 

@@ -15,6 +15,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_sensitivity.alternatives.nominal import position_of
 from pymc_sensitivity.alternatives.other_libraries import as_pymc
+from pymc_sensitivity.alternatives.tabulated import NoClosedForm
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.compat import is_marginalised
 from pymc_sensitivity.model.evaluate import constant_value
@@ -229,7 +230,7 @@ def normal_scores(subject: Subject) -> TensorVariable:
     try:
         below = pm.logcdf(rebuild([subject.dist], cut)[0], at, warn_rvs=False)
     except NotImplementedError:
-        raise SensitivityError(f"PyMC has no distribution function for {subject.family}") from None
+        raise NoClosedForm(subject.name) from None
     lower = below < -np.log(2)
     tail = pt.switch(lower, pt.exp(below), -pt.expm1(below))
     scores = pt.switch(lower, -np.sqrt(2), np.sqrt(2)) * pt.erfcinv(2 * tail)

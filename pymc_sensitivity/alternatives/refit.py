@@ -14,6 +14,7 @@ from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.posterior import term_names
 from pymc_sensitivity.stats.arrays import Floats
 
+SECOND_FIT = "fit the changed model, and give what_if that fit as (trace, model)"
 _FEWEST_CHAINS, _MOST_CHAINS = 2, 4
 _FEWEST_DRAWS, _MOST_DRAWS = 1000, 5000
 
@@ -22,6 +23,9 @@ def refitted(
     fit: Fit, alternative: Alternative, log_weights: Floats, sample_kwargs: Mapping[str, Any]
 ) -> tuple[Fit, int]:
     """The nominal model at the draws of a refit, with the refit's doubts; and how many chains."""
+    if fit.without_density:  # BART keeps its trees in the operation, which a copy would share.
+        name = fit.without_density[0]
+        raise SensitivityError(f"its step method would alter {name} in your model; {SECOND_FIT}")
     edited = edited_model(fit.model, alternative.changes, fit.missing.keys() - set(term_names(fit)))
     defaults = {
         "chains": int(np.clip(fit.n_chains, _FEWEST_CHAINS, _MOST_CHAINS)),

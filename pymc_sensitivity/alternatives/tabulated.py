@@ -22,11 +22,22 @@ _LARGEST_RATIO = 1e9
 _MOST_INTEGERS = 100_000
 
 
+class NoClosedForm(SensitivityError):
+    """A change of some noise cannot be written into a density, for moving or for a refit."""
+
+    def __init__(self, variable: str) -> None:
+        self.cause = f"the normal scores of {variable} have no closed form"
+        self.remedy = (
+            f"give what_if another distribution for {variable}, as a function of any parents"
+        )
+        super().__init__(f"{self.cause}; {self.remedy}")
+
+
 def noise_expression(block: PriorBlock, noise: Noise) -> TensorVariable:
     """All of a block's noise as a vector, from the model's own variables."""
     censored = noise.marginal.has_atoms and not noise.marginal.discrete
     if censored or (expression := noise.expression()) is None:
-        raise SensitivityError(f"the normal scores of {block.variable} have no closed form")
+        raise NoClosedForm(block.variable)
     return expression
 
 

@@ -62,7 +62,8 @@ class _Checked:
         if lack := _lack(block):
             return cls(plan, rows, findings, (Doubt(Cause.NOT_COMPUTED, lack),), {})
         for run in chunks(count, rows.estimates.score.shape[1], CACHE):
-            found, seen = from_draws(rows.view(run.start, run.stop - run.start))
+            marginal = block.elements.marginal.take(plan.elements[run])
+            found, seen = from_draws(rows.view(run.start, run.stop - run.start), marginal)
             findings.put(run, found)
             if isinstance(block.elements.marginal, Mixture):
                 likelihoods |= dict(enumerate(seen(), run.start))
@@ -154,7 +155,11 @@ def _columns(setting: Setting, own: _Checked) -> dict[str, Floats | Bools | Text
     # What the likelihood does past a bound can only add to the surprise.
     cut_off = at_bound & ~found.passes_bound
     known = usable & ~unknown.holds & ~(cut_off & (found.surprise < CONFLICT_SURPRISE))
-    p = pvalue(np.where(known, found.surprise, np.nan), found.surprise_error)
+    # The root's error counts as far as the data's noise does in the prior predictive spread.
+    approximation = found.root_error * np.sqrt(1 - found.share)
+    p = pvalue(
+        np.where(known, found.surprise, np.nan), np.hypot(found.surprise_error, approximation)
+    )
     caveats = (
         Doubt.where(known & found.is_open, Cause.UNREACHED, ROUGH),
         Doubt.where(usable & cut_off, Cause.SUPPORT, CUT_OFF),

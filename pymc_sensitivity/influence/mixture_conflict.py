@@ -63,12 +63,13 @@ def _components(
     z, figures = block.elements.draws(setting.fit, chosen), []
     whole = mixture.logpdf(z)
     nodes = [mixture.value(own.scores.T) for own in likelihoods]
+    skewed = likelihoods[0].root_error(mixture.value) if likelihoods else np.nan
     for weight, component in zip(mixture.weights, mixture.components, strict=True):
         chances = (weight * np.exp(component.logpdf(z) - whole))[:, 0]
         surprise = error = np.array([np.nan])
         if likelihoods:
             surprise, *others = map(partial(_surprise, component), nodes, likelihoods)
-            error = np.abs(np.array(others) - surprise).max(axis=0)
+            error = np.hypot(np.abs(np.array(others) - surprise).max(axis=0), skewed)
         p, mcse = pvalue(surprise, error), batch_means_error(batches.sums(chances) / batches.sizes)
         figures.append([np.ravel(weight)[0], chances.mean(), mcse, p.value[0], p.mcse[0]])
     return np.array(figures).T

@@ -18,6 +18,7 @@ from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE, BatchMoments
 from pymc_sensitivity.stats.conflict import (
     CONFLICT_SURPRISE,
     LANDMARKS,
+    UNKNOWN_SURPRISE,
     Likelihoods,
     normal_surprise,
 )
@@ -29,8 +30,6 @@ from pymc_sensitivity.stats.thresholds import LEAST_PULL, WEAK_VARIANCE
 _ENCLOSED = 0.5
 #: An error in the surprise that is not worth reducing.
 PRECISE = 0.1
-#: The sd of the surprise of data that the prior expects, which is the error of knowing nothing.
-_UNKNOWN = float(np.sqrt(1 - 2 / np.pi))
 # Beyond the draws, in posterior sds, a likelihood is continued as a normal one.
 _BEYOND = np.linspace(0.25, 6, 16)
 _PARTS, _DRAWS_A_NODE, _SMOOTHING = 8, 128, 2.0
@@ -50,6 +49,8 @@ class Findings:
     #: NaN where a conflict can be neither shown nor ruled out.
     surprise: Floats
     surprise_error: Floats
+    #: The error of taking the signed root for a normal deviate, which no more draws would lessen.
+    root_error: Floats
     #: The surprise if the likelihood goes on as it begins, by which suspects are ranked.
     suspicion: Floats
     share: Floats
@@ -114,7 +115,9 @@ def _begun(spread: BatchMoments) -> tuple[Findings, Floats]:
     return found, shares
 
 
-def from_draws(rows: PriorRows) -> tuple[Findings, Callable[[], list[tuple[Likelihoods, ...]]]]:
+def from_draws(
+    rows: PriorRows, marginal: Marginal
+) -> tuple[Findings, Callable[[], list[tuple[Likelihoods, ...]]]]:
     """By the estimated ratio of posterior to prior density, with a normal posterior as its check.
 
     Also gives a function for each element's likelihood, with the rival that shows its error.
@@ -140,7 +143,9 @@ def from_draws(rows: PriorRows) -> tuple[Findings, Callable[[], list[tuple[Likel
     least = seen.surprise(np.ones((2, len(mean))))
     enclosed, expected = whole.surprise(np.zeros((2, len(mean)))), found.suspicion
     surprise = np.select([~is_open, weak], [enclosed, least], np.maximum(expected, least))
-    bias = np.select([~is_open, weak], [enclosed - expected, _UNKNOWN], (surprise - least) / 2)
+    bias = np.select(
+        [~is_open, weak], [enclosed - expected, UNKNOWN_SURPRISE], (surprise - least) / 2
+    )
     error = np.hypot(np.where(weak, 0, found.surprise_error), bias)
 
     convex = sd**2 > 1 + 3 * found.share_error
@@ -151,6 +156,7 @@ def from_draws(rows: PriorRows) -> tuple[Findings, Callable[[], list[tuple[Likel
     found.may_conflict &= ~found.looks_flat
     undecided = is_open & suspect & finite & (least < CONFLICT_SURPRISE)
     found.surprise, found.surprise_error = np.where(undecided, np.nan, surprise), error
+    found.root_error = np.where(weak, 0, whole.root_error(marginal.value))
     landmarks = whole.landmarks()
     found.peak_error = np.hypot(found.peak_error, landmarks[0] - found.landmarks[0])
     landmarks = np.where(is_open, found.landmarks, landmarks)
@@ -183,7 +189,10 @@ def follow(
     found.surprise = best.surprise()
     found.surprise_error = np.abs([own.surprise() - found.surprise for own in rivals]).max(axis=0)
     found.landmarks = best.landmarks()
-    found.values = Likelihoods(far.z[None], candidates[0][None]).landmarks()
+    in_units = Likelihoods(far.z[None], candidates[0][None])
+    found.values = in_units.landmarks()
+    centre = np.array([np.interp(0, far.sds, far.z)])
+    found.root_error = in_units.root_error(lambda z: z, centre)
     peaks = [own.landmarks()[0] for own in rivals[:-1]]
     step = np.gradient(scores[0])[curves[0].argmax()]
     found.peak_error = np.hypot(np.abs(peaks - found.landmarks[0]).max(axis=0), step / np.sqrt(12))

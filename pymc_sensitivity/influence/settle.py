@@ -42,7 +42,6 @@ FIRST_DRAWS = 2000
 SEARCH_STEPS = 50
 
 OUT_OF_BUDGET = "the budget ran out, and budget=None lifts it"
-_REFIT = "what_if(..., refit=True) will answer"
 _NOT_RECOMPUTED = "the quantity cannot be computed at moved draws"
 
 
@@ -221,7 +220,7 @@ class Settler:
 
     def _fail(self, cells: list[Cell], obstacle: Immovable) -> None:
         self._failed.update(cells)
-        reason = f"the draws cannot be moved, as {obstacle}; {_REFIT}"
+        reason = f"the draws cannot be moved, as {obstacle}; {obstacle.remedy}"
         if isinstance(obstacle, Unweighed):
             reason = f"the likelihood may peak far beyond the draws, and {obstacle}"
         for cell in cells:

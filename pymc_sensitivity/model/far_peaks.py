@@ -87,8 +87,10 @@ class FarPeaks:
             return f"the trace lacks {lacking[0]}"
         if not fit.has_density:
             return "the model's density cannot be evaluated"
+        if fit.without_density:
+            return f"{fit.without_density[0]} has no density"
         if self.posterior.held:
-            return self.posterior.why_held
+            return f"{self.posterior.held[0]} is discrete"
         try:
             self.posterior.with_gradient()
         except (NullTypeGradError, NotImplementedError):

@@ -123,12 +123,6 @@ class Posterior:
         #: The variables that do not move.
         self.held = [i.name for i in self._inputs if not _moves(i) and i.draws[0].size]
 
-    @property
-    def why_held(self) -> str:
-        """Why the first variable that does not move cannot."""
-        name = self.held[0]
-        return f"{name} {'has no density' if name in self.fit.without_density else 'is discrete'}"
-
     def _add(self, rv: Variable, blocks: list[PriorBlock], start: int) -> Floats:
         fit, name, marginal = self.fit, str(rv.name), None
         variable, value = placeholder(rv)

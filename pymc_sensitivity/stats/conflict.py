@@ -6,6 +6,7 @@ tail. That is exact for a normal likelihood, and needs no scale on which to norm
 A *surprise* is that tail as a positive z-score.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -23,6 +24,8 @@ from pymc_sensitivity.stats.thresholds import CONFLICT_LEVEL
 CONFLICT_SURPRISE = float(-ndtri(CONFLICT_LEVEL / 2))
 #: The scores of the median and of the ends of the central 95% interval.
 LANDMARKS = ndtri(np.array([0.5, 0.025, 0.975]))
+#: The sd of the surprise of data that the prior expects, which is the error of knowing nothing.
+UNKNOWN_SURPRISE = float(np.sqrt(1 - 2 / np.pi))
 
 
 @dataclass(frozen=True)
@@ -82,14 +85,47 @@ class Likelihoods:
 
     def landmarks(self) -> Floats:
         """(3, row) scores of the peak and of the 95% likelihood interval, infinite where open."""
+        peak = self.scores[np.arange(len(self.logs)), self._peak[:, 0]]
+        return np.array([peak, *self._crossings(LANDMARKS[2])])
+
+    def root_error(self, in_units: Callable[[Floats], Floats], at: Floats | None = None) -> Floats:
+        """For each row, the size of what the next order would add to the root.
+
+        That is log(q / r) / r, as in Barndorff-Nielsen's r*. Its exact q needs the distribution of
+        the data, so two stand-ins are taken in the variable's own units: Wald's statistic about the
+        peak, which shows skew, and the score at the nodes `at`, which shows a heavy tail.
+        """
+        crossings = np.vstack([self._crossings(1), self._crossings(2)])
+        closed = np.isfinite(crossings)
+        low, high, lower, upper = np.where(closed, in_units(np.where(closed, crossings, 0)), np.nan)
+        sd = (high - low) / 2
+        with np.errstate(all="ignore"):
+            error = np.abs(lower + upper - low - high) / (6 * sd)
+            if at is not None:
+                nearest = np.abs(self.scores - at[:, None]).argmin(axis=1)
+                nodes = np.clip(nearest + np.array([[-1], [1]]), 0, self.scores.shape[1] - 1)
+                pair = np.arange(len(at)), nodes
+                roots, values = self._roots[pair], in_units(self.scores[pair])
+                slope, size = (
+                    (roots[1] - roots[0]) / (values[1] - values[0]),
+                    abs(roots.mean(axis=0)),
+                )
+                # Skew alone shows twice over in the score.
+                far = np.abs(np.log(sd * slope)) / size - np.nan_to_num(error)
+                error = np.fmax(error, np.where((size > 1) & (slope > 0), far, 0))
+        # A likelihood that stays high at an end says little of how extreme the data are.
+        level = UNKNOWN_SURPRISE * np.sqrt(self.end_heights.max(axis=0))
+        return np.fmax(error, np.where(closed.all(axis=0), 0, level))
+
+    def _crossings(self, root: float) -> Floats:
+        """(2, row) the scores at which the root has this size, infinite where it never does."""
         rows, last = np.arange(len(self.logs)), self.logs.shape[1] - 1
-        inside = np.abs(self._roots) < LANDMARKS[2]
-        found = [self.scores[rows, self._peak[:, 0]]]
+        inside, found = np.abs(self._roots) < root, []
         for side, node in ((-1, inside.argmax(axis=1)), (1, last - inside[:, ::-1].argmax(axis=1))):
             pair = rows, np.stack([node, np.clip(node + side, 0, last)])
             (near, far), (start, end) = np.abs(self._roots[pair]), self.scores[pair]
             with np.errstate(all="ignore"):
-                crossing = start + (end - start) * (LANDMARKS[2] - near) / (far - near)
+                crossing = start + (end - start) * (root - near) / (far - near)
             found.append(np.where(far > near, crossing, side * np.inf))
         return np.array(found)
 

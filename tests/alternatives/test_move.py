@@ -165,7 +165,7 @@ def test_without_a_gradient_only_safe_weights_are_used():
     rivals = [{"x": pm.Normal.dist(0, 1)}, {"x": pm.Normal.dist(-3, 0.3)}]
     result = pms.what_if(idata, rivals, model=model).squeeze()
     assert result["reliable"].values.tolist() == [True, False]
-    assert "no gradient: refit=True" in result["reason"].values[1]
+    assert "no gradient; what_if(..., refit=True)" in result["reason"].values[1]
 
 
 def test_an_improper_posterior_never_settles():

@@ -120,3 +120,19 @@ def test_what_if_takes_an_edit_by_name():
         pms.what_if(idata, {"rate": "scale halved"}, model=model)
     with pytest.raises(pms.SensitivityError, match="rate"):
         pms.what_if(idata, {"rat": "scale halved"}, model=model)
+
+
+def test_noise_with_no_closed_form_is_given_a_remedy_that_works():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.Beta("theta", pm.Gamma("a", 20, 5), 3)
+    a = rng.gamma(20, 1 / 5, 4000)
+    idata = trace_of(model, a=a, theta=rng.beta(a, 3))
+    for refit in (False, True):
+        edit = {"theta": "scale doubled"}
+        reason = pms.what_if(idata, edit, model=model, var_names="theta", refit=refit)["reason"]
+        assert "function of any parents" in reason.item() and "refit=True" not in reason.item()
+    wider = {"theta": lambda a: pm.Beta.dist(a / 4, 3 / 4)}
+    got = pms.what_if(idata, wider, model=model, var_names="theta").squeeze()
+    exact = rng.beta(a.repeat(50) / 4, 3 / 4).std()
+    assert got["reliable"] and abs(got["sd"] - exact) < 4 * got["sd_mcse"] < 0.03

@@ -225,7 +225,7 @@ def test_discrete_prior():
     result = pms.what_if(idata, rivals, model=model)
     assert_near(first(result), "shift", 0.6)
     assert result["reliable"].values.ravel().tolist() == [True, False]
-    assert "k is discrete: refit=True" in result["reason"].values[1, 0]
+    assert "k is discrete; what_if(..., refit=True)" in result["reason"].values[1, 0]
 
 
 def test_multivariate_priors():

@@ -148,7 +148,10 @@ def declared(case, with_arviz=True):
     options = {"var_names": "x", "prior_var_names": "x", "budget": 0, "progressbar": False}
     group = pms.compute_sensitivity(idata, model=case.model, extend_inferencedata=False, **options)
     found = {"p": group["conflict_pvalue"].item(), "ours": group["conflict"].item()}
-    found["exact"] = 2 * min(case.below, 1 - case.below) < 0.05
+    exact = 2 * min(case.below, 1 - case.below)
+    found["exact"] = exact < 0.05
+    rounding = 1e-15  # Of one less `below`.
+    found["covered"] = abs(found["p"] - exact) < 2 * group["conflict_pvalue_mcse"].item() + rounding
     if with_arviz:
         with warnings.catch_warnings(action="ignore"):
             table = arviz_stats.psense_summary(idata, var_names=["x"])
@@ -173,7 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, default=32, help="cases of each sort; a power of 2")
     cases = run(parser.parse_args().count)
     cases = cases.assign(below_level=cases["p"] < 0.05, no_pvalue=cases["p"].isna())
-    columns = ["ours", "ArviZ", "exact", "below_level", "no_pvalue"]
+    columns = ["ours", "ArviZ", "exact", "covered", "below_level", "no_pvalue"]
     print(cases.groupby(["out", "family"], sort=False)[columns].sum())
     print(cases.groupby("out")[columns].mean())
     print("Errors:", {tool: int((cases[tool] != cases["out"]).sum()) for tool in columns[:3]})

@@ -57,10 +57,21 @@ def test_controls_under_a_historical_prior(y, cause):
     got, predictive = controls(y), stats.betabinom(20, 11, 32)
     mid_p = 2 * predictive.sf(y) + predictive.pmf(y)
     assert got["conflict_pvalue"].item() == pytest.approx(mid_p, rel=0.2)
+    assert abs(got["conflict_pvalue"] - mid_p) < 2 * got["conflict_pvalue_mcse"] < 0.5 * mid_p
     assert got["data_estimate"].item() == pytest.approx(y / 20, abs=0.01)
     assert got["prior_upper"].item() == pytest.approx(stats.beta.ppf(0.975, 11, 32))
     table = pms.summary(got)
     assert list(table.columns[-2:]) == ["cause", "diagnosis"] and table["cause"].item() == cause
+
+
+@pytest.mark.parametrize("y", [1, 2, 9])
+def test_the_error_covers_the_approximation_for_a_small_count(y):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 6, 2), observed=y)
+    got = check(model, rate=np.random.default_rng(0).gamma(6 + y, 1 / 3, N)).isel(prior=0)
+    below = stats.nbinom.cdf([y - 1, y], 6, 2 / 3).mean()
+    mid_p = 2 * min(below, 1 - below)
+    assert abs(got["conflict_pvalue"] - mid_p) < 2 * got["conflict_pvalue_mcse"] < mid_p
 
 
 def test_the_draws_alone_show_a_plain_conflict_or_say_that_they_cannot():
@@ -80,6 +91,7 @@ def test_a_conflict_that_the_noise_absorbs(centre):
     exact = 2 * special.softmax(-(data.mu**2) / 2) @ stats.t.sf((centre - data.mu) / width, df)
     surprises = stats.norm.isf([got["conflict_pvalue"] / 2, exact / 2])
     assert got["conflict"] and surprises[0] == pytest.approx(surprises[1], rel=0.08)
+    assert abs(got["conflict_pvalue"] - exact) < 2 * got["conflict_pvalue_mcse"]
     assert got["data_lower"] < centre < got["data_upper"] < centre + 1 and got["data_share"] < 0.1
 
 

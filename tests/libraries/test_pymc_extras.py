@@ -5,6 +5,7 @@ from scipy import stats
 
 import pymc_sensitivity as pms
 from tests.libraries.refits import SAMPLER
+from tests.traces import trace
 
 extras = pytest.importorskip("pymc_extras")
 Prior = pytest.importorskip("pymc_extras.prior").Prior
@@ -51,3 +52,20 @@ def test_a_laplace_approximation_is_not_taken_for_the_posterior():
     result = pms.what_if(idata, {"mu": Prior("Normal", mu=0, sigma=0.9)}, model=model)
     assert not result["reliable"].any()
     assert "approximation" in result["reason"].item()
+
+
+def test_pathfinder_draws_are_doubted_with_or_without_their_marks():
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), shape=len(Y))
+        pm.Normal("y", theta, 3, observed=Y)
+        idata = extras.fit_pathfinder(
+            num_paths=2,
+            parallel=False,
+            compile_kwargs={"mode": "FAST_COMPILE"},
+            progressbar=False,
+            random_seed=1,
+        )
+    unmarked = trace(posterior=idata["posterior"].to_dataset().drop_attrs())
+    for given, cause in ((idata, "come from an approximation"), (unmarked, "do not follow")):
+        table = pms.summary(pms.compute_sensitivity(given, model=model, var_names=["mu", "tau"]))
+        assert table["diagnosis"].str.match(f"unreliable.*{cause}").all()

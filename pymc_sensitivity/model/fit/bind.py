@@ -17,7 +17,11 @@ from pymc_sensitivity.model.fit.checks.data import data_change, terms_left_out
 from pymc_sensitivity.model.fit.checks.probes import probe_rows, total
 from pymc_sensitivity.model.fit.checks.recorded_density import matches_recorded
 from pymc_sensitivity.model.fit.checks.sampler import is_mcmc, sample_stats, sampler_findings
-from pymc_sensitivity.model.fit.checks.support import inside_support, refuse_non_finite_draws, without_density
+from pymc_sensitivity.model.fit.checks.support import (
+    inside_support,
+    refuse_non_finite_draws,
+    without_density,
+)
 from pymc_sensitivity.model.fit.draws import Draws, TraceDraws
 from pymc_sensitivity.model.fit.fit import Fit
 from pymc_sensitivity.model.fit.fitted_data import with_fitted_data

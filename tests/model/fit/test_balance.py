@@ -69,6 +69,12 @@ def test_variables_with_tied_elements_are_named_and_the_rest_are_tested(rng):
     assert is_doubted(trace_of(model, a=rng.normal(0.3, 1, N), **draws), model)
 
 
+def test_variables_past_the_last_move_are_named(rng):
+    with pm.Model() as model:
+        draws = {pm.Normal(f"a{i}").name: rng.normal(size=400) for i in range(26)}
+    assert "before a24 and 1 more" in bind(trace_of(model, **draws), model).untested
+
+
 def test_an_outcome_is_not_remembered_past_a_change(rng):
     with pm.Model() as model:
         pm.Normal("a", pm.Data("centre", 0.0))
@@ -140,6 +146,22 @@ def test_a_variable_with_a_fake_density_is_skipped_and_named(rng):
     assert "checked against the model: trees has no density" in str(pms.summary(result))
     assert not is_doubted(idata, model)
     assert is_doubted(trace_of(model, trees=trees, a=a + 0.2, flat=rng.normal(size=N)), model)
+
+
+def test_a_model_like_bart_is_accepted_and_neither_moved_nor_refitted(rng):
+    """Its step leaves a constant `lp`, and the trees' prior is not in the density."""
+    with pm.Model() as model:
+        trees = pm.CustomDist("trees", 2.0, logp=lambda value, depth: pt.zeros_like(value), shape=3)
+        pm.Normal("y", trees + pm.Normal("a"), observed=np.zeros(3))
+    trees = rng.normal(2, 0.1, (N, 3))
+    draws = {"trees": trees, "a": rng.normal(-trees.sum(axis=1) / 4, 0.5)}
+    groups = {"posterior": draws, "sample_stats": {"lp": np.zeros(N)}}
+    idata = trace(**{name: posterior_of(model, own) for name, own in groups.items()})
+    for refit in (False, True):
+        far = pms.what_if(idata, {"a.mu": 20}, model=model, var_names="a", refit=refit)
+        assert not far["reliable"].item() and "(trace, model)" in far["reason"].item()
+    slopes = pms.hyperparameter_sensitivity(idata, model=model, var_names="a")
+    assert slopes["hyperparameter"].values.tolist() == ["a.mu", "a.sigma"]
 
 
 def test_a_density_that_cannot_be_evaluated_is_a_doubt(rng):

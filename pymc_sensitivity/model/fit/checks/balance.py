@@ -92,7 +92,11 @@ def _outcome(test: "_Test", free: list[Variable]) -> Balance:
     skipped |= dict.fromkeys(tied, "has tied elements and no transform")
     skipped |= dict.fromkeys(fake, "has no density of its own")
     astray = next(test.astray([v for v in free if v not in skipped]), None)
-    return Balance(astray, ", ".join(f"{v.name} {why}" for v, why in skipped.items()))
+    untested = [f"{v.name} {why}" for v, why in skipped.items()]
+    if astray is None and (rest := [v for v in free if v not in skipped and test.missed(v)]):
+        others = f" and {len(rest) - 1:,} more" if rest[1:] else ""
+        untested.append(f"the test's moves ran out before {rest[0].name}{others}")
+    return Balance(astray, ", ".join(untested))
 
 
 def _is_discrete(variable: Variable) -> bool:
@@ -113,6 +117,7 @@ class _Test:
     def __init__(self, fit: Fit, n_chains: int, terms: Terms, jacobians: Terms) -> None:
         self.fit, self.n_chains, self.posterior = fit, n_chains, Posterior(fit)
         free = set(fit.model.free_RVs)
+        self._tried: set[str] = set()
         #: Each term, and the free variables that it reads.
         self.reads = {
             term: free.intersection(sources([term], stop=free))
@@ -129,6 +134,11 @@ class _Test:
         if smooth:
             yield from self._continuous(smooth, everything)
         yield from (str(v.name) for v in discrete[:_MOST_BLIND] if self._discrete(v, len(discrete)))
+
+    def missed(self, variable: Variable) -> bool:
+        """Whether a variable whose draws vary was left out for lack of moves."""
+        name = str(variable.name)
+        return name not in self._tried and bool(np.ptp(self.fit.values(name), axis=0).any())
 
     def _light(self, variables: list[Variable]) -> list[Variable]:
         """The variables that no large term reads, which can be tested at more draws."""
@@ -152,11 +162,12 @@ class _Test:
 
         rows = self._rows(count)
         if (gradient := self._gradient(density, rows)) is not None:
-            suspects = moves.suspects(gradient, rows, self.n_chains)
+            tried, suspects = moves.moves, moves.suspects(gradient, rows, self.n_chains)
         else:
             rows = self._rows(count // 4)
             start, tried = log_density(posterior.draws[rows], rows), moves.moves[:_MOST_BLIND]
             suspects = [move for move in tried if excess(move, rows, start, FALSE_SUSPICIONS) > 1]
+        self._tried.update(move.name for move in tried)
         if suspects:
             rows = self._rows(_SECOND_LOOK * count)
             start = log_density(posterior.draws[rows], rows)
@@ -175,6 +186,7 @@ class _Test:
         name, terms = str(variable.name), self._around([variable])
         draws, rows = self.fit.values(name).astype(int), self._rows(self._count(terms))
         density = summed(terms)
+        self._tried.add(name)
         if not draws.size:
             return False
 
