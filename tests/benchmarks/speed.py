@@ -106,12 +106,11 @@ def growth():
     rows = {}
 
     def measure(name, model, idata, **options):
-        # Each run has a new trace, so that neither finds the other's checks already made.
-        rows[name] = {
-            "s": seconds(ours(model, idata.copy(), **options)),
-            "posterior, MB": idata["posterior"].nbytes / 1e6,
-            "extra, MB": peak_megabytes(ours(model, idata.copy(), **options)),
-        }
+        megabytes, taken = timed(peak_megabytes, ours(model, idata.copy(), **options))
+        if taken < 10:  # Tracing slows a short call, and a long one is not worth repeating.
+            taken = seconds(ours(model, idata.copy(), **options))
+        posterior = idata["posterior"].nbytes / 1e6
+        rows[name] = {"s": taken, "posterior, MB": posterior, "extra, MB": megabytes}
 
     ours(*logistic_fit(20, 100, 400))()  # Pays for the imports.
     base = logistic_fit(1_000, 10_000)
