@@ -136,7 +136,7 @@ def test_views_and_files_do_not_copy_the_result(tmp_path):
     idata.to_netcdf(str(path := tmp_path / "trace.nc"), engine="h5netcdf")
     small = made_up.group()
     # Its single effects are folded away in each view.
-    large = small.isel(quantity=np.arange(10_000) % 2)
+    large = small.isel(quantity=np.arange(10_000) % 2, point=np.arange(100) // 4)
     large = large.assign_coords(quantity=[f"q{at}" for at in range(10_000)])
     page = tmp_path / "page.html"
     views = [pms.summary, pms.plot_norms, pms.plot_influence, partial(pms.report, path=page)]
@@ -146,7 +146,7 @@ def test_views_and_files_do_not_copy_the_result(tmp_path):
         view(large)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 0.4 * large.nbytes, (view, peak, large.nbytes)
+        assert peak < 0.25 * large.nbytes, (view, peak, large.nbytes)
 
 
 # Each of these gives a large call, the megabytes of its result, and a check of that.
