@@ -19,6 +19,7 @@ from pymc_sensitivity.alternatives.ordinary_edits import EditedRow, family_holdi
 from pymc_sensitivity.alternatives.whole_edits import whole_edits
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit import bind
+from pymc_sensitivity.model.fit.checks import balance
 from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.priors.outside_numbers import in_marginal_likelihood
 from tests import public_models
@@ -29,6 +30,12 @@ from tests.traces import trace_of
 #: Arguments that hold a size, a start or data.
 NOT_BELIEFS = {"shape", "n", "N", "K", "steps", "n_zerosum_axes", "initval", "observed", "dt"}
 STEP = 0.01
+
+
+@pytest.fixture(autouse=True)
+def any_points_serve(monkeypatch):
+    """These draws are only places at which to compare densities."""
+    monkeypatch.setattr(balance, "balance", lambda *_: balance.Balance())
 
 
 def literals(node, keyword=None):
