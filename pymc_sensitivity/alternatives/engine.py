@@ -1,6 +1,7 @@
 """The posterior under an alternative, by the cheapest way that is shown to be enough."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
@@ -18,6 +19,7 @@ from pymc_sensitivity.alternatives.move import SUPERCHAINS, Effort, Immovable, M
 from pymc_sensitivity.alternatives.refit import refitted
 from pymc_sensitivity.alternatives.second_fit import log_ratio_of_models, pooled_log_ratio
 from pymc_sensitivity.errors import SensitivityError
+from pymc_sensitivity.model.far_peaks import MISSED_MODE
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.progress import progress
 from pymc_sensitivity.stats.bridge import bridge
@@ -117,6 +119,7 @@ class Engine:
         doubts = (
             *(d for change in changes for d in change.doubts()),
             *weights.doubts(fit.n_chains),
+            *self._missed_mode(),
         )
         if not is_doubted(doubts).any():
             doubts = (_beyond_the_draws(weights, sum(c.unseen_share(fit) for c in changes)),)
@@ -137,6 +140,14 @@ class Engine:
             return self._far_modes(changes) is not None
         except Unweighed:
             return True
+
+    def _missed_mode(self) -> tuple[Doubt, ...]:
+        """No shift from the nominal draws is right if they lack a mode of their own posterior."""
+        with suppress(Unweighed):
+            modes = self._far_modes(())
+            if modes is not None and modes.is_missed_by(self.mover.nominal.posterior.draws):
+                return (Doubt(Cause.SAMPLER, MISSED_MODE),)
+        return ()
 
     def _far_modes(self, changes: tuple[Change, ...]) -> Modes | None:
         if changes not in self._modes:
@@ -179,7 +190,8 @@ class Engine:
                 answer, doubts=(*answer.doubts, doubt), note=joined(answer.note, failure)
             )
         doubts = tuple(doubt.worded("in the refit, ") for doubt in other.doubts)
-        return replace(self._redrawn(answer, Method.REFIT, other, n_chains), doubts=doubts)
+        answer = self._redrawn(answer, Method.REFIT, other, n_chains)
+        return replace(answer, doubts=(*answer.doubts, *doubts))
 
     def _redrawn(self, answer: Answer, method: Method, other: Fit, n_chains: int) -> Answer:
         assert answer.weighing is not None
@@ -188,7 +200,12 @@ class Engine:
         n = self.fit.n_rows
         factor = bridge(log_ratio[:n], log_ratio[n:], (self.fit.n_chains, n_chains))
         return replace(
-            answer, method=method, doubts=(), fit=other, n_chains=n_chains, log_ratio=log_ratio
+            answer,
+            method=method,
+            doubts=self._missed_mode(),
+            fit=other,
+            n_chains=n_chains,
+            log_ratio=log_ratio,
         ).with_factor(factor)
 
     def _second_fit(self, alternative: Alternative) -> Answer:

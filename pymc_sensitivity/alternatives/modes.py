@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.edited_model import edited_fit
@@ -28,19 +28,18 @@ from pymc_sensitivity.stats.hmc import Chains
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.ridge import MOST_CURVED, Landscape
 from pymc_sensitivity.stats.thresholds import (
+    CLEAR_RISE,
     ERROR_A_COORDINATE,
     FAR_SDS,
+    FELT_VARIANCE,
     LARGEST_ODDS_ERROR,
+    LEAST_DIP,
+    LEAST_GAP,
+    MISSED_MASS,
     NEGLIGIBLE_MODE,
 )
 from pymc_sensitivity.stats.trajectories import Target
 
-# Two summits differ if they are this many sds apart, with this dip in log-density between them.
-_LEAST_GAP, _LEAST_DIP = 0.25, 0.5
-# The mass has left the draws for a single summit if it is this much higher there, in logs.
-_CLEAR_RISE = 3.0
-# A mode too light for one draw gets one if it adds this share of a variance, so errors show it.
-_FELT_VARIANCE = 0.05
 _VALLEY_POINTS = 24
 
 
@@ -59,6 +58,15 @@ class Modes:
     #: A point is on the far side when its product with `normal` is above `valley`.
     normal: Floats
     valley: float
+
+    def is_missed_by(self, draws: Floats) -> bool:
+        """Whether a second mode holds much more, by Laplace's method, than it has of the draws."""
+        with np.errstate(all="ignore"):
+            masses = self.changed.log_density(self.summits) + self.landscape.log_volume(
+                self.summits
+            )
+        drawn = np.mean(draws @ self.normal > self.valley) if len(masses) > 1 else 0
+        return bool(softmax(masses)[-1] - drawn > MISSED_MASS)
 
     def side(self, far: bool, tick: Callable[[], None]) -> Target:
         def target(points: Floats) -> tuple[Floats, Floats]:
@@ -114,7 +122,7 @@ def find_modes(mover: Mover, changes: Sequence[Change]) -> Modes | None:
             return None
         # The summit of a hierarchy can lie far from its mass, which then is still at the draws.
         normal, _, masses = _path(landscape, np.vstack([centre, summits]), axes)
-    leaves = masses[-1] > masses[0] + _CLEAR_RISE and len(scale) <= MOST_CURVED
+    leaves = masses[-1] > masses[0] + CLEAR_RISE and len(scale) <= MOST_CURVED
     return Modes(changed, landscape, summits, normal, -np.inf) if leaves else None
 
 
@@ -125,8 +133,8 @@ def _weighty_summits(landscape: Landscape, starts: Floats, axes: Ints) -> Floats
     for at in (0, *np.argsort(-heights)):
         gaps = np.abs((summits[kept] - summits[at]) / scale)[:, axes].max(axis=1)
         between = landscape.target((summits[[*kept, at]] + summits[at]) / 2)[0][:-1]
-        dips = between < np.minimum(heights[kept], heights[at]) - _LEAST_DIP
-        if np.isfinite(heights[at]) and np.all((gaps > FAR_SDS) | (dips & (gaps > _LEAST_GAP))):
+        dips = between < np.minimum(heights[kept], heights[at]) - LEAST_DIP
+        if np.isfinite(heights[at]) and np.all((gaps > FAR_SDS) | (dips & (gaps > LEAST_GAP))):
             kept.append(int(at))
     summits, heights = summits[kept], heights[kept]
     if len(kept) < 2:
@@ -212,7 +220,7 @@ def _interleaved(near: Floats, far: Floats, share: float) -> tuple[Floats, Bools
     count = int(1 / max((1 - share) / len(near), share / len(far))) // SUPERCHAINS * SUPERCHAINS
     main = far if share > 0.5 else near
     distance = np.abs((far.mean(axis=0) - near.mean(axis=0)) / main.std(axis=0)).max()
-    if share * (1 - share) * distance**2 > _FELT_VARIANCE:
+    if share * (1 - share) * distance**2 > FELT_VARIANCE:
         share = float(np.clip(share, 1 / count, 1 - 1 / count))
     is_far = np.diff(np.rint(np.arange(count + 1) * share)) > 0
     rows = np.empty((count, near.shape[1]))

@@ -28,7 +28,7 @@ SUPERCHAINS = 8
 #: Many chains share Python's overhead, but each must warm up. So a costly density gets fewer.
 MOST_CHAINS, FEWEST_CHAINS = 512, 64
 #: The most that one run is asked for, which is about what the most chains can keep.
-MOST_EFFECTIVE_DRAWS = 30_000
+MOST_EFFECTIVE_DRAWS = 25_000
 #: Typically, the gradients that sampling takes in all, for each that one chain takes to warm up.
 SAMPLING_RATIO = 1000
 #: A step's overhead takes about as long as computing this many numbers.

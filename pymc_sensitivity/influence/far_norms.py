@@ -8,7 +8,7 @@ from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting, finite_scores
 from pymc_sensitivity.model.far_likelihood import FarLikelihood, far_likelihood
-from pymc_sensitivity.model.far_peaks import is_followed, may_absorb, may_rise
+from pymc_sensitivity.model.far_peaks import MISSED_MODE, is_followed, may_absorb, may_rise
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import FARTHEST_SCORE
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
@@ -23,7 +23,6 @@ from pymc_sensitivity.stats.thresholds import (
 
 FAR_PEAK = "the norm is dominated by a peak of the likelihood far beyond the draws"
 UNFOLLOWED = "the likelihood may peak far beyond the draws, and was not followed there"
-MISSED_MODE = "the posterior has a second mode, which the chains did not find"
 
 # As many draws of the prior would put fewer than this beyond the last of such a posterior's.
 _MOST_BEYOND = 30

@@ -11,7 +11,12 @@ import xarray as xr
 
 from pymc_sensitivity.alternatives.change import Change
 from pymc_sensitivity.alternatives.modes import Unweighed
-from pymc_sensitivity.alternatives.move import MOST_EFFECTIVE_DRAWS, Effort, Immovable
+from pymc_sensitivity.alternatives.move import (
+    FEWEST_CHAINS,
+    MOST_EFFECTIVE_DRAWS,
+    Effort,
+    Immovable,
+)
 from pymc_sensitivity.alternatives.ordinary_edits import OrdinaryEdit
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.influence.assemble import stored_figures
@@ -23,6 +28,7 @@ from pymc_sensitivity.progress import progress
 from pymc_sensitivity.results.schema import EditStatus
 from pymc_sensitivity.results.verdict import Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
 from pymc_sensitivity.stats.thresholds import FARTHEST_SCREENED, ROUGH_SHARE, TIE_ERROR
 
@@ -143,7 +149,8 @@ class Settler:
 
     def _fits(self) -> bool:
         """Whether the fewest chains' draws stay within the budget's memory."""
-        return density_size(self.setting.fit)[0] * FIRST_DRAWS <= max(self.budget, 1) * MOST_NUMBERS
+        numbers = density_size(self.setting.fit)[0] * FEWEST_CHAINS * MOST_KEPT
+        return numbers <= max(self.budget, 1) * MOST_NUMBERS
 
     def _tick(self) -> None:
         self.steps += 1

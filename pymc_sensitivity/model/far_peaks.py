@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 _POWERS = np.array([1, 1 / 4, 1 / 16, 1e-2, 1e-4, 1e-8])
 _SCREENED_DRAWS, _MOST_JOINT = 2000, 64
 
+MISSED_MODE = "the posterior has a second mode, which the chains did not find"
+
 
 def may_rise(mean: ArrayLike, variance: ArrayLike) -> Bools:
     """From the moments of normal scores: whether the likelihood may peak beyond the draws.

@@ -28,7 +28,7 @@ Shortfall = Callable[[Floats], float]
 SLOW_CORRELATION = 0.6
 FEWEST_PHASES, SHORTEST_PHASE = 2, 3
 #: Draws that are kept at the most, however many it takes; but each chain may keep this many.
-MOST_DRAWS, MOST_KEPT = 32_768, 64
+MOST_DRAWS, MOST_KEPT = 65_536, 64
 _LEAST_ACCEPTANCE = 0.1
 _FIRST_PATIENCE = 4
 _POINTS_TO_FIT = 2048
@@ -140,6 +140,9 @@ class _Run:
         for _ in range(phase):
             self._advance()
         kept: list[Floats] = []
+        # Thinning halves the draws that are kept, and those are not quite independent.
+        most = 0.4 * self.n_chains * self.most_kept
+        wanted = min(wanted, most)
         moves, done, every, began = np.zeros(self.n_chains), 0, max(phase // 3, 1), self.steps
         goal = max(int(np.ceil(wanted / self.n_chains * phase / 2)), 4 * every)
         while True:
@@ -154,7 +157,7 @@ class _Run:
             found = self._effective_draws(ratios, len(kept))
             fault = self._fault(early, late, moves / done)
             lack = max(wanted / found, 2 if fault else 0)
-            if lack <= 1 and shortfall is not None and found < self.n_chains * self.most_kept / 2:
+            if lack <= 1 and shortfall is not None and found < most:
                 affordable = 1 + (refining_steps - self.steps) / (self.steps - began)
                 if affordable > 1.5:
                     lack = min(shortfall(np.stack(kept, axis=1)), affordable)

@@ -178,6 +178,15 @@ LEAST_RISE = 1.0
 #: A mode is left out when Laplace's method gives it less than this share of the variance, in logs:
 #: a thousandth, and a margin for that method's error, to which each coordinate adds.
 NEGLIGIBLE_MODE, ERROR_A_COORDINATE = -9.0, 0.25
+#: Two summits differ if they are this many sds apart, with this dip in log-density between them.
+#: Conventions.
+LEAST_GAP, LEAST_DIP = 0.25, 0.5
+#: The mass has left the draws for a single summit if it is this much higher there, in logs: twenty
+#: times, which is past the error of Laplace's method.
+CLEAR_RISE = 3.0
+#: A mode too light for one draw gets one if it adds this share of a variance, so that errors show
+#: it. Convention.
+FELT_VARIANCE = 0.05
 #: The odds of two modes are of no use with a larger error, in logs. Convention.
 LARGEST_ODDS_ERROR = 0.5
 #: A norm is taken again when a second hump holds this share of its square, or when the likelihood

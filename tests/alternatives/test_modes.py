@@ -38,6 +38,18 @@ def test_modes_are_weighed_as_quadrature_weighs_them(prior, exact, far_weight):
     assert abs(got["log_bayes_factor"] - factor) < 4 * got["log_bayes_factor_mcse"] < 0.2
 
 
+@pytest.mark.parametrize(("centre", "scale"), [(9, 0.7), (9, 1.05), (9, 3), (7.5, 1.05)])
+@pytest.mark.parametrize("missed", [False, True])
+def test_no_shift_is_reliable_from_chains_that_missed_a_mode(centre, scale, missed):
+    data = Unscaled(centre, 0.1, 8, 0.01)
+    if missed:
+        near = np.where(data.mu < 5, data.posterior(stats.norm), 0)
+        data.posterior = lambda: near / near.sum()
+    got = what_if(data.trace(), data.model, {"mu": pm.Normal.dist(0, scale)})
+    assert ("second mode" in got["reason"].item()) == missed
+    assert got["reliable"] != missed
+
+
 def test_a_prior_on_the_noise_can_send_the_mean_to_its_far_peak():
     data = Unscaled(16, spread=0.5)
     got = what_if(data.trace(), data.model, {"variance": pm.Exponential.dist(20)}, "mu")
