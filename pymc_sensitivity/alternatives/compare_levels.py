@@ -83,7 +83,7 @@ def compare_levels(
     chosen = select_quantities(
         fit, var_names=var_names, filter_vars=filter_vars, coords=coords, spared=spared
     )
-    refuse_many(len(read), fit.n_rows, len(chosen.elements))
+    refuse_many(len(read), len(chosen.elements), fit.n_rows)
     distances, about = [], []
     for answer in Engine(fit, random_seed).answers(read, progressbar):
         runs = chosen.runs(fit.n_rows + answer.n_rows)

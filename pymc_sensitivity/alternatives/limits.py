@@ -8,11 +8,14 @@ MOST_WEIGHTS = 4_000_000
 MOST_PAIRS = 500_000
 
 
-def refuse_many(count: int, n_draws: int, n_quantities: int, noun: str = "alternatives") -> None:
-    most = max(min(MOST_WEIGHTS // n_draws, MOST_PAIRS // n_quantities), 1)
+def refuse_many(
+    count: int, n_quantities: int, n_draws: int = 0, noun: str = "alternatives"
+) -> None:
+    """`n_draws` is for a call that keeps each alternative's weights."""
+    most = max(min(MOST_WEIGHTS // max(n_draws, 1), MOST_PAIRS // n_quantities), 1)
     if count > most:
+        draws, thin = (f"{n_draws:,} draws and ", "thin the draws, ") if n_draws else ("", "")
         raise SensitivityError(
-            f"{count:,} {noun} are too many; {most:,} fit with {n_draws:,} draws and "
-            f"{n_quantities:,} quantities. Give fewer at a time, thin the draws, or choose fewer "
-            "quantities with var_names and coords."
+            f"{count:,} {noun} are too many; {most:,} fit with {draws}{n_quantities:,} quantities. "
+            f"Give fewer at a time, {thin}or choose fewer quantities with var_names and coords."
         )

@@ -94,7 +94,7 @@ def sweep(
         n_priors=len(grid),
     )
     count = len(chosen.elements)
-    refuse_many(len(grid), fit.n_rows, count, "values")
+    refuse_many(len(grid), count, fit.n_rows, "values")
     shifts = PathShifts(fit, chosen, prob)
     with progress("Sweep", 2, progressbar) as advance:
         path = Path(engine, shifts, constant, lambda: advance(0))

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from pymc_sensitivity.alternatives.alternative import read_alternatives
+from pymc_sensitivity.alternatives.alternative import Alternative, read_alternatives
 from pymc_sensitivity.alternatives.answer import Answer, Method
 from pymc_sensitivity.alternatives.close_calls import with_decisions_settled
 from pymc_sensitivity.alternatives.densities import stored_curve, worth_drawing
 from pymc_sensitivity.alternatives.engine import Engine, Refit
+from pymc_sensitivity.alternatives.limits import refuse_many
 from pymc_sensitivity.alternatives.shifts import STATISTICS, Effect, Shifts
 from pymc_sensitivity.arguments import checked
 from pymc_sensitivity.decision import Decision
@@ -21,9 +22,7 @@ from pymc_sensitivity.results.builder import Kind, build_result
 from pymc_sensitivity.results.selection import Coords, FilterVars, Names
 from pymc_sensitivity.stats.arrays import Ints
 from pymc_sensitivity.stats.doubts import is_doubted, joined, reasons
-from pymc_sensitivity.stats.monte_carlo import (
-    stacked,
-)
+from pymc_sensitivity.stats.monte_carlo import Estimate, stacked
 
 _PAIR = ("alternative", "quantity")
 
@@ -95,6 +94,7 @@ def what_if(
         quantities=quantities,
         decisions=decisions,
     )
+    refuse_many(len(read), len(chosen.elements))
     shifts = Shifts(fit, chosen, prob)
     engine = Engine(fit, random_seed, refit, sample_kwargs or {}, shifts.effort)
     answers = with_decisions_settled(
@@ -106,11 +106,22 @@ def what_if(
     return compared(shifts, groups, settings, worth_drawing(chosen, named))
 
 
-def _effects(
+class _Outcome(NamedTuple):
+    """What the result needs of an answer, without its weights and draws."""
+
+    alternative: Alternative
+    effect: Effect
+    linear_shift: Estimate
+    log_bayes_factor: Estimate
+    described: dict[str, Any]
+
+
+def _outcomes(
     shifts: Shifts, groups: Iterable[list[Answer]], drawn: Sequence[int] | Ints
-) -> tuple[list[Answer], list[Effect], dict[str, Any]]:
-    """The answers without their draws, their effects, and some quantities' densities."""
-    chosen, answers, effects = shifts.quantities, [], []
+) -> tuple[list[_Outcome], dict[str, Any]]:
+    """With some quantities' densities."""
+    chosen, outcomes = shifts.quantities, []
+    labels = np.array([element.label for element in chosen.elements])
     curves: dict[int, dict[str, Any]] = {
         at: {
             "nominal": stored_curve(chosen.values[:, at], None, shifts.nominal[at], shifts.prob),
@@ -122,9 +133,16 @@ def _effects(
         for answer, effect in zip(group, shifts.of_each(group), strict=True):
             for at, curve in _densities(shifts, answer, effect, sorted(curves)):
                 curves[at]["alternatives"][answer.alternative.name] = curve
-            answers.append(replace(answer, fit=None, pooled=None))
-            effects.append(replace(effect, draws=None))
-    return answers, effects, {chosen.elements[at].label: own for at, own in curves.items()}
+            outcomes.append(
+                _Outcome(
+                    answer.alternative,
+                    replace(effect, draws=None),
+                    shifts.linear(answer),
+                    answer.log_bayes_factor,
+                    _described(answer, effect, labels),
+                )
+            )
+    return outcomes, {chosen.elements[at].label: own for at, own in curves.items()}
 
 
 def _densities(
@@ -155,7 +173,8 @@ def compared(
     The draws of one group of answers are let go before the next is asked for.
     """
     chosen, nominal = shifts.quantities, shifts.nominal_estimate()
-    answers, effects, densities = _effects(shifts, groups, drawn)
+    outcomes, densities = _outcomes(shifts, groups, drawn)
+    alternatives, effects, linear_shifts, factors, rows = zip(*outcomes, strict=True)
     shift = stacked([effect.shift for effect in effects])
     values = np.array([effect.statistics for effect in effects])
     errors = np.where(np.isnan(values), np.nan, [effect.mcse for effect in effects])
@@ -169,8 +188,8 @@ def compared(
         variables[f"posterior_{name}_mcse"] = "quantity", nominal.mcse[:, at]
     variables |= {
         "posterior_reason": ("quantity", reasons(nominal.doubts, (len(chosen.elements),))),
-        "linear_shift": (_PAIR, stacked(list(map(shifts.linear, answers)))),
-        "log_bayes_factor": ("alternative", stacked([a.log_bayes_factor for a in answers])),
+        "linear_shift": (_PAIR, stacked(linear_shifts)),
+        "log_bayes_factor": ("alternative", stacked(factors)),
     }
     if np.isfinite(chosen.required).any():
         variables["holds"] = (
@@ -179,23 +198,20 @@ def compared(
         )
         holds = np.isnan(chosen.required) | (shifts.nominal[:, 0] >= chosen.required)
         variables["posterior_holds"] = "quantity", holds
-    labels = np.array([element.label for element in chosen.elements])
-    rows = [_described(*pair, labels) for pair in zip(answers, effects, strict=True)]
     variables |= {name: ("alternative", [row[name] for row in rows]) for name in rows[0]}
-    names = [answer.alternative.name for answer in answers]
     return build_result(
         Kind.WHAT_IF,
         variables,
-        {"alternative": names, **chosen.coords()},
+        {"alternative": [own.name for own in alternatives], **chosen.coords()},
         main="shift",
         posterior=shifts.fit.posterior,
         settings=settings,
         quantities_left_out=chosen.left_out,
         predictions=chosen.predictions(),
-        priors=dict(zip(names, map(_curves, answers), strict=True)),
+        priors={own.name: _curves(own) for own in alternatives},
         nominal_priors={
-            name: [text for change in answer.alternative.changes for text in change.originals()]
-            for name, answer in zip(names, answers, strict=True)
+            own.name: [text for change in own.changes for text in change.originals()]
+            for own in alternatives
         },
         densities=densities,
     )
@@ -232,5 +248,5 @@ def _omissions(answer: Answer, effect: Effect, labels: Any) -> list[str]:
     return notes
 
 
-def _curves(answer: Answer) -> dict[str, Any]:
-    return {k: v for change in answer.alternative.changes for k, v in change.curves().items()}
+def _curves(alternative: Alternative) -> dict[str, Any]:
+    return {k: v for change in alternative.changes for k, v in change.curves().items()}

@@ -38,7 +38,7 @@ from pymc_sensitivity.stats.monte_carlo import (
 )
 
 #: The most pairs of a hyperparameter's element and a quantity in one result.
-MOST_DERIVATIVES = 5_000_000
+MOST_DERIVATIVES = 2_000_000
 _PAIR = ("hyperparameter", "quantity")
 _log = logging.getLogger("pymc.sensitivity")
 

@@ -187,7 +187,7 @@ class _Run:
     def _effective_draws(self, ratios: Floats, n_kept: int) -> float:
         # Undo the luck by which the least of many noisy variance ratios is low.
         luck = 1 + (self.by_chance - 1) * np.sqrt(2 / self.n_chains)
-        return float(self.n_chains * min(np.nanmin(ratios) * luck, n_kept))
+        return float(self.n_chains * min(np.fmin.reduce(ratios) * luck, n_kept))
 
 
 def _described(kept: list[Floats]) -> list[Floats]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.doubts import Doubt, end_to_end, is_doubted
+from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts, end_to_end, is_doubted
 from pymc_sensitivity.stats.thresholds import FEWEST_DRAWS
 
 MOST_BATCHES = 32
@@ -41,13 +41,15 @@ class Estimate:
 
 def stacked(estimates: Sequence[Estimate]) -> Estimate:
     """Estimates of one shape along a new first axis, each with its own doubts."""
-    doubts = []
+    texts: dict[tuple[Cause, int, tuple[int, ...]], Texts] = {}
     for at, estimate in enumerate(estimates):
-        for doubt in (doubt for doubt in estimate.doubts if doubt.holds.any()):
+        held = (doubt for doubt in estimate.doubts if doubt.holds.any())
+        for place, doubt in enumerate(held):
             each = (np.size(doubt.text),) if np.ndim(estimate.value) else ()
-            text = np.full((len(estimates), *each), "", object)
-            text[at] = doubt.text
-            doubts.append(replace(doubt, text=text))
+            if (key := (doubt.cause, place, each)) not in texts:
+                texts[key] = np.full((len(estimates), *each), "", object)
+            texts[key][at] = doubt.text
+    doubts = [Doubt(key[0], texts[key]) for key in sorted(texts, key=lambda key: key[1])]
     values, errors = zip(*((estimate.value, estimate.mcse) for estimate in estimates), strict=True)
     return Estimate(np.array(values), np.array(errors), tuple(doubts))
 
