@@ -139,7 +139,7 @@ class Answer:
         else:
             assert self.fit is not None
             values = self.alternative.quantities_at(quantities, self.fit)
-            known = quantities.redrawable
+            known = quantities.redrawable & ~np.isnan(values).all(axis=0)
             lack = NOT_RECOMPUTABLE
             where = " under the alternative"
         own = [doubt.worded(after=where) for doubt in quantity_doubts(values, self.n_chains)]

@@ -7,7 +7,8 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, ChosenDraws, Draws
-from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.thresholds import MOST_UNSEEN
 from pymc_sensitivity.stats.usable import varies
 
 #: A relation is exact when it misses no draw by this many sds. That is far below any real
@@ -42,7 +43,7 @@ class ExactRelation:
             self._found[key] = self._identify(np.asarray(self.draws.read(ALL, flat), float))
         for (_, inverse), (columns, slopes) in zip(_LINKS, self._found[key], strict=True):
             if len(columns):
-                values[:, columns] = inverse(self._terms(moved) @ slopes)
+                values[:, columns] = inverse(_carried(slopes, *map(self._terms, (self.fit, moved))))
         return values
 
     def _terms(self, fit: Fit) -> Floats:
@@ -64,3 +65,22 @@ class ExactRelation:
             unexplained[columns[exact]] = False
             found.append((columns[exact], slopes[:, exact]))
         return found
+
+
+def _carried(slopes: Floats, before: Floats, after: Floats) -> Floats:
+    """The relations at new (draw, term) values; NaN for one that may have met a kink.
+
+    An absolute value or a floor at zero looks linear for as long as no draw changes sign.
+    """
+    values = after @ slopes
+    used = np.abs(slopes) * before.std(axis=0)[:, None] > EXACT**0.5 * (before @ slopes).std(axis=0)
+    kinked = _changes_sign(before @ slopes, values) | (_changes_sign(before, after) @ used)
+    return np.where(kinked, np.nan, values)
+
+
+def _changes_sign(before: Floats, after: Floats) -> Bools:
+    """For each column, whether a share that counts is on a side of zero that had no draw."""
+    unseen = [
+        np.mean(side * after > 0, axis=0) * (side * before <= 0).all(axis=0) for side in (-1, 1)
+    ]
+    return np.asarray(np.max(unseen, axis=0) > MOST_UNSEEN)

@@ -183,3 +183,21 @@ def test_chains_that_are_cut_short_are_not_used():
     answer = Engine(fit, effort=Effort(most_steps=8)).answer(wide)
     assert answer.fit is None
     assert "did not settle" in answer.doubts[-1].text
+
+
+def test_an_array_is_followed_but_not_across_a_zero_that_no_draw_had_crossed():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 5, 1), 1, observed=5.0)
+    idata = trace_of(model, mu=np.random.default_rng(0).normal(5, 0.5**0.5, N))
+    mu = idata["posterior"]["mu"]
+    arrays = {"size": abs(mu), "floored": (mu - 1).clip(0), "scaled": 2 * mu + 20, "lost": -2 * mu}
+    near, across = (
+        pms.what_if(idata, {"mu": pm.Normal.dist(at, 1)}, model=model, quantities=arrays)
+        .sel(quantity=list(arrays))
+        .squeeze()
+        for at in (11, -5)
+    )
+    assert near["reliable"].all()
+    assert (abs(near["mean"] - [8, 7, 36, -16]) < 4 * near["mean_mcse"]).all()
+    assert not across["reliable"].any()
+    assert across["reason"].str.contains("give it as an expression").all()

@@ -18,7 +18,7 @@ Y = np.array([-0.3, 0.4, 0.1, 2.6, 3.3, 1.4])
 def test_a_marginalised_model_under_another_prior(dependants):
     """All three models give the same likelihood."""
     with pm.Model() as full:
-        member = pm.Bernoulli("member", pm.Beta("share", 2, 2), shape=len(Y))
+        member = pm.Bernoulli("member", pm.Beta("share", 2, 3), shape=len(Y))
         if dependants == "free":
             pm.Normal("y", pm.Normal("level", 3 * member, 0.5**0.5), 0.5**0.5, observed=Y)
         elif dependants == "two":
