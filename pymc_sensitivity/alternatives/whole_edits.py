@@ -31,6 +31,7 @@ from pymc_sensitivity.model.priors.rules.dispatch import detached_distribution
 from pymc_sensitivity.model.priors.rules.standardise import Subject
 from pymc_sensitivity.model.retype import substitute
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.thresholds import MOST_CONDITION
 
 _BY_TWO, _BY_FOUR = {"halved": 0.5, "doubled": 2.0}, {"quartered": 0.25, "quadrupled": 4.0}
 #: For a normal penalty these double and halve the scale.
@@ -43,9 +44,6 @@ _SHARES = ("w", "p", "q", "rho", "alpha_1", "beta_1")
 _DIRICHLETS: Any = (pm.Dirichlet, pm.DirichletMultinomial)
 _FEW_DRAWS = 64
 _NO_EDIT = "no ordinary edit moves this constant"
-#: A correlation matrix whose eigenvalues differ by more, as those of a smooth kernel do, is beyond
-#: the reach of the draws when its correlations are doubled. Convention: a pair at 0.998.
-_MOST_CONDITION = 1000
 _IN_FUNCTION = (
     "no edit moves a number that is written inside its function; pass any such number as a "
     "parameter, which needs no new fit"
@@ -179,7 +177,7 @@ def _other_correlations(site: Site) -> dict[str, Floats]:
     is_root, is_precision = not np.triu(value, 1).any(), site.parameter == "tau"
     matrix = value @ value.mT if is_root else value
     sizes = np.linalg.eigvalsh(matrix / _outer_sds(matrix))
-    if (sizes[..., 0] * _MOST_CONDITION < sizes[..., -1]).any():
+    if (sizes[..., 0] * MOST_CONDITION < sizes[..., -1]).any():
         raise SensitivityError(
             "they are too strong to edit, as those of a fixed length scale are (a number that "
             "they are computed from can go in a pm.Data, with no new fit)"

@@ -35,6 +35,12 @@ FARTHEST_EXTRAPOLATED = 2.0
 #: Format 1 does not mark events. Their variance is p(1 - p) within this share, as n / (n - 1) is
 #: near enough to 1 from the fewest draws on.
 EVENT_VARIANCE_TOLERANCE = 0.03
+#: No larger an offset is there only to keep a scale or a covariance positive. Convention: a
+#: hundred times the jitter of PyMC's Gaussian processes.
+MOST_JITTER = 1e-4
+#: A correlation matrix whose eigenvalues differ by more, as those of a smooth kernel do, is beyond
+#: the reach of the draws when its correlations are doubled. Convention: a pair at 0.998.
+MOST_CONDITION = 1000
 
 # Chains
 

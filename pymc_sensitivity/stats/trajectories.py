@@ -15,9 +15,9 @@ Target = Callable[[Floats], tuple[Floats, Floats]]
 ACCEPTANCE = 0.85
 #: Each chain's step is shortened by a random factor of up to this. While trajectories diverge, a
 #: share of them are much shorter still, so that a chain can leave a stiff region.
-JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 2.0, 0.15, 0.25
-#: About a third of a standard normal's period, so that the shortened ones still reach a quarter.
-FIRST_LENGTH, LONGEST_TRAJECTORY = 2.0, 64
+JITTER, CAREFUL_SHARE, CAREFUL_FACTOR = 1.5, 0.15, 0.25
+#: On average a quarter of a standard normal's period, after which a point and its square are new.
+FIRST_LENGTH, LONGEST_TRAJECTORY = 1.6, 64
 #: A trajectory diverges when its energy rises by this much, which no normal density's does.
 DIVERGENCE = 3.0
 #: Divergences shorten the step to this share of a normal density's at the least, since those at a

@@ -33,10 +33,8 @@ from pymc_sensitivity.model.operations import (
 )
 from pymc_sensitivity.model.priors.linearity import is_linear
 from pymc_sensitivity.stats.arrays import Floats
+from pymc_sensitivity.stats.thresholds import MOST_JITTER
 
-#: No larger an offset is there only to keep a scale or a covariance positive. Convention: a
-#: hundred times the jitter of PyMC's Gaussian processes.
-MOST_JITTER = 1e-4
 _PRODUCTS = (*PRODUCTS, *SOLVES, *POWERS, Cholesky, ps.Neg, ps.TrueDiv)
 _LIMITS = (*COMPARISONS, ps.Clip, type(ps.maximum), type(ps.minimum))
 _SEEN_THROUGH = (*VIEWS, *WRAPPERS)
