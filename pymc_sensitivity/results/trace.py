@@ -183,4 +183,8 @@ def _checked(
                 f"as in sel({dropped[0]}=[...]), which keeps it."
             )
         group = group.transpose(*_DIMS, ...)
-    return group.compute().drop_encoding()
+    group = group.compute()
+    # `drop_encoding` copies every array in older releases of xarray.
+    for part in (group, *group.variables.values()):
+        part.encoding = {}
+    return group

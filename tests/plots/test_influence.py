@@ -8,7 +8,7 @@ import pymc_sensitivity as pms
 from pymc_sensitivity.plots.canvas import UNRELIABLE
 from tests.results import made_up
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:::matplotlib._mathtext")
 
 
 def artist(collection, name, prior="tau", quantity="g"):

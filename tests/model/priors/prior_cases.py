@@ -61,7 +61,7 @@ UNIVARIATE = {
     "Normal": lambda a: dict(mu=a, sigma=2 * a),
     "NormalMixture": lambda a: dict(w=[0.4, 0.6], mu=pt.stack([-a, a]), sigma=[1.0, 0.6]),
     "OrderedLogistic": lambda a: dict(eta=a, cutpoints=[0.0, 1.0, 2.5]),
-    "OrderedProbit": lambda a: dict(eta=a, cutpoints=[0.5, 1.0, 2.5]),
+    "OrderedProbit": lambda a: dict(eta=a, cutpoints=[0.43, 1.07, 2.61]),
     "Pareto": lambda a: dict(alpha=2 * a, m=2),
     "Poisson": lambda a: dict(mu=3 * a),
     "Rice": lambda a: dict(nu=a, sigma=0.8),

@@ -193,6 +193,8 @@ def test_named_dims_in_any_order():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import pymc.dims as pmd
+    if not hasattr(pmd, "Censored"):
+        pytest.skip("pymc.dims has no Censored in PyMC 5.28.0")
     with pm.Model(coords={"g": range(3), "h": range(2)}) as model:
         s = pmd.HalfStudentT("s", 3, 2, dims="h")
         mu = pmd.Normal("mu", dims="g")
