@@ -1,6 +1,6 @@
 """The ordinary edits of a prior, as log ratios of the edited density to the nominal one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal, normal_logpdf
-from pymc_sensitivity.stats.unseen import unseen_share
+from pymc_sensitivity.stats.unseen import Beyond
 
 EDITS = (
     "scale halved",
@@ -94,19 +94,25 @@ class EditablePrior:
                     totals[edit] = totals.get(edit, 0) + ratio.sum(axis=1)
         return totals
 
-    def unseen_share(self, z: Floats, edit: str) -> float:
-        """What an edit adds beyond the draws, from some of the elements.
+    def unseen_shares(self, z: Floats) -> Callable[[str], float]:
+        """From an edit to what it adds beyond the draws of some of the elements.
 
         A family's is that of one element: each is a small part of what the rest learn from it.
         """
-        old = self.marginal
+        old, factor = self.marginal, (self.size if self.held is None else 1) / z.shape[1]
         if old.has_atoms:
-            share = self._unseen_atoms(z, edit)
-        else:
-            share = unseen_share(
-                z, old.support, old.logpdf, lambda x: old.logpdf(x) + self.ratios(x)[edit]
-            )
-        return share / z.shape[1] * (self.size if self.held is None else 1)
+            return lambda edit: factor * self._unseen_atoms(z, edit)
+        beyond = Beyond(z, old.support, old.logpdf)
+        ratios = self.ratios(beyond.points)
+
+        def share(edit: str) -> float:
+            with np.errstate(invalid="ignore"):
+                return factor * beyond.share(beyond.old + ratios[edit])
+
+        return share
+
+    def unseen_share(self, z: Floats, edit: str) -> float:
+        return self.unseen_shares(z)(edit)
 
     def _unseen_atoms(self, z: Floats, edit: str) -> float:
         """With a likelihood that is flat beyond the draws, on a grid of the prior's scores."""
@@ -297,7 +303,12 @@ class FamilyShapes:
 
     def at(self, score: Floats) -> Floats:
         """The two shapes along a new first axis."""
-        return self._raw(score) - [np.interp(score, self._knots, own) for own in self._removed]
+        # The knots are evenly spaced, which spares a search for each score.
+        last = len(self._knots) - 1
+        position = np.clip((score / _HELD_SCORES + 1) * (last / 2), 0, last)
+        below = np.fmin(position, last - 1).astype(np.intp)
+        low, high = (self._removed.take(below + step, axis=1) for step in (0, 1))
+        return np.asarray(self._raw(score) - (low + (position - below) * (high - low)))
 
     def summed(self, scores: Iterable[Floats]) -> tuple[Floats, Floats]:
         """Their sums over the elements of (draw, element) chunks, from a table."""

@@ -13,7 +13,6 @@ from pytensor.tensor import TensorVariable
 from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.fit import Fit
 from pymc_sensitivity.model.fit.draws import ALL, Selection
-from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.posterior import Posterior, log_density_at
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.named_constants import Hyperparameters
@@ -32,7 +31,6 @@ class Nominal:
         self.fit, self.model, self.priors = fit, fit.model, priors or Priors(fit.model)
         #: Log ratios that take a change's numbers as inputs, under keys of that kind's choosing.
         self.graphs: dict[Any, Any] = {}
-        self._terms: dict[str, TensorVariable] = {}
 
     def term(self, name: str) -> TensorVariable:
         """The elementwise log-density of a variable or a Potential."""
@@ -42,9 +40,7 @@ class Nominal:
                 "evaluated. Fit the alternative, and pass it as (trace, model)."
             )
         refuse_joint(self.model, name)
-        if name not in self._terms:
-            self._terms |= log_terms(self.model, [name])
-        return self._terms[name]
+        return self.fit.log_terms([name])[name]
 
     @cached_property
     def constants(self) -> Hyperparameters:

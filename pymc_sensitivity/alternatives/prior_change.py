@@ -25,7 +25,6 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.compat import HurdleRV
 from pymc_sensitivity.model.evaluate import compile_over_draws
 from pymc_sensitivity.model.fit import Fit
-from pymc_sensitivity.model.log_density import log_terms
 from pymc_sensitivity.model.priors.blocks import Noise, PriorBlock
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.rules.dispatch import support_axes
@@ -68,7 +67,7 @@ class PriorChange(Change):
         prior, value = self.prior, self.prior.old.value
         if self.noise is not None and not self._is_affine:
             return self._ratio_of_noise(self.noise)
-        old = log_terms(self.priors.model, [prior.variable])[prior.variable]
+        old = self.fit.log_terms([prior.variable])[prior.variable]
         if self.noise is None:
             new = log_density(prior.new, value)
         else:

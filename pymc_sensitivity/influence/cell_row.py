@@ -49,10 +49,10 @@ class CellRow:
     def _sharpen(self, functions: Floats) -> Coefficients:
         assert self.scores is not None and self.setting.controls is not None
         located = self.cells.locate(self.scores).T
-        features = sum(functions.T[:, cells] for cells in located)
+        features = sum(functions.T.take(cells, axis=1) for cells in located)
         gradient = np.gradient(functions, self.cells.middles, axis=0).T
         along = () if self.axes is None else zip(self.axes, located, strict=True)
-        slopes = {axis: gradient[:, cells] for axis, cells in along}
+        slopes = {axis: gradient.take(cells, axis=1) for axis, cells in along}
         return self.setting.controls.coefficients(np.asarray(features), slopes)
 
 

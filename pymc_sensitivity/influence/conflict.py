@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.stats import false_discovery_control
 
 from pymc_sensitivity.influence.mixture_conflict import MixtureRow, component_variables
-from pymc_sensitivity.influence.own_likelihood import PRECISE, Findings, follow, from_draws
+from pymc_sensitivity.influence.own_likelihood import Findings, follow, from_draws
 from pymc_sensitivity.influence.plan import Plan
 from pymc_sensitivity.influence.rows import PriorRows
 from pymc_sensitivity.influence.setting import Setting
@@ -24,7 +24,7 @@ from pymc_sensitivity.stats.doubts import Cause, Doubt, Texts, caused_by, is_dou
 from pymc_sensitivity.stats.line import Line
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.marginals.derived import Mixture
-from pymc_sensitivity.stats.thresholds import CONFLICT_LEVEL
+from pymc_sensitivity.stats.thresholds import CONFLICT_LEVEL, PRECISE_SURPRISE
 
 #: The most likelihoods that one call follows past the draws: where they may hide a conflict, and
 #: in a small model also for a sharper figure.
@@ -90,7 +90,7 @@ class _Checked:
         peaks = far_peaks(setting.fit)
         if flat.any() and not peaks.obstacle and peaks.has_far_peak(block.variable):
             needed |= flat
-        rough = found.is_open | (found.surprise_error > PRECISE)
+        rough = found.is_open | (found.surprise_error > PRECISE_SURPRISE)
         return np.flatnonzero(needed), np.flatnonzero(usable & rough & ~needed & ~flat)
 
 

@@ -6,6 +6,7 @@ bias, may show that it is far from mattering. `settle.py` moves the draws for th
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -86,6 +87,10 @@ def element_edits(z: Floats, marginal: Marginal, targets: Targets) -> EditShifts
     def one(element: int) -> EditablePrior:
         return EditablePrior(marginal.take(np.array([element])))
 
+    @lru_cache(maxsize=1)
+    def shares(element: int) -> Callable[[str], float]:
+        return one(element).unseen_shares(z[:, [element]])
+
     for run in _runs(z):
         own = marginal.take(run)
         for chosen, ratios in element_ratios(np.vstack([z[:, run], _past(z[:, run], own)]), own):
@@ -95,7 +100,7 @@ def element_edits(z: Floats, marginal: Marginal, targets: Targets) -> EditShifts
                 drawn, past = ratios[edit][:-2, at], ratios[edit][-2:, at]
                 if past.max() < drawn.mean() + np.log(_SUSPECT_WEIGHT) and not marginal.has_atoms:
                     return 0.0
-                return one(rows[at]).unseen_share(z[:, [rows[at]]], edit)
+                return shares(rows[at])(edit)
 
             _fill(result, rows, {edit: r[:-2] for edit, r in ratios.items()}, targets, unseen)
     for row in [slice(None)] if is_shared(marginal) else range(z.shape[1]):
@@ -118,8 +123,10 @@ def pooled_edits(
     ratios = {edit: total[:, None] for edit, total in prior.summed_ratios(pieces()).items()}
     result = EditShifts.empty(1, targets)
 
+    shares = lru_cache(lambda: prior.unseen_shares(outermost))
+
     def unseen(edit: str, _: int) -> float:
-        return prior.unseen_share(outermost, edit)
+        return shares()(edit)
 
     _fill(result, np.arange(1), ratios, targets, unseen, prior.size, prior.held is not None)
     result.describe(0, descriptions(prior))
@@ -145,7 +152,8 @@ def _runs(z: Floats) -> list[slice]:
 
 def _past(z: Floats, marginal: Marginal) -> Floats:
     """(2, element): values well beyond the draws on either side."""
-    ends = np.array([z.min(axis=0), z.max(axis=0)])
+    columns = z.T.copy()  # NumPy is slow over a short last axis.
+    ends = np.array([columns.min(axis=1), columns.max(axis=1)])
     if marginal.has_atoms:
         return ends
     line = Line(*marginal.support, asinh=False)
@@ -156,7 +164,7 @@ def _past(z: Floats, marginal: Marginal) -> Floats:
 
 def _outermost(z: Floats) -> Floats:
     """The columns that hold the least value and the greatest."""
-    return z[:, [z.min(axis=0).argmin(), z.max(axis=0).argmax()]]
+    return z[:, [z.argmin() % z.shape[1], z.argmax() % z.shape[1]]]
 
 
 def _fill(
@@ -181,7 +189,10 @@ def _fill(
         with np.errstate(invalid="ignore"):
             near = log_weights[far].std(axis=1) < FARTHEST_SCREENED * np.sqrt(size)
         stretch[far] = np.where(near, _stretch(log_weights[far], power), np.nan)
-    shares = np.array([np.inf if far[at] else unseen(*cell) for at, cell in enumerate(cells)])
+    shares = np.full(len(cells), np.inf)
+    # Prior by prior, since the edits of one share most of the work.
+    for at in sorted(np.flatnonzero(~far), key=lambda at: cells[at][1]):
+        shares[at] = unseen(*cells[at])
     # Where the tails cannot be followed, only plainly tame weights are taken on trust.
     shares = np.where(np.isnan(shares), np.where(weights.nearly_equal, 0, np.inf), shares)
     rough = shares > MOST_UNSEEN

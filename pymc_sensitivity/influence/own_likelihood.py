@@ -24,20 +24,19 @@ from pymc_sensitivity.stats.conflict import (
 )
 from pymc_sensitivity.stats.marginals.base import Marginal
 from pymc_sensitivity.stats.monte_carlo import jackknife_error, replicated
-from pymc_sensitivity.stats.thresholds import LEAST_PULL, WEAK_VARIANCE
+from pymc_sensitivity.stats.thresholds import (
+    ENCLOSED_HEIGHT,
+    LEAST_MISFIT,
+    LEAST_PULL,
+    LEVEL_LIKELIHOOD,
+    MOST_MISFIT,
+    PRECISE_SURPRISE,
+    WEAK_VARIANCE,
+)
 
-#: The draws enclose a likelihood that has fallen to this share of its peak at both their ends.
-_ENCLOSED = 0.5
-#: An error in the surprise that is not worth reducing.
-PRECISE = 0.1
 # Beyond the draws, in posterior sds, a likelihood is continued as a normal one.
 _BEYOND = np.linspace(0.25, 6, 16)
 _PARTS, _DRAWS_A_NODE, _SMOOTHING = 8, 128, 2.0
-#: A followed likelihood must give the draws' mean and sd to within so many posterior sds: six
-#: errors at 400 effective draws. Past two errors it is tilted to fit them.
-MOST_MISFIT, _LEAST_MISFIT = 0.3, 0.1
-# A likelihood that is no higher anywhere than this, in logs, above one of its ends has no peak.
-_LEVEL = 0.05
 # A parabola is fitted to a likelihood down to this far below its top, in logs.
 _FITTED = 6.0
 
@@ -128,7 +127,7 @@ def from_draws(
     finite = np.isfinite(logs + scores).all(axis=1)
     seen = Likelihoods(*(np.where(finite[:, None], own, 0) for own in (scores, logs)))
     weak = sd**2 > WEAK_VARIANCE
-    is_open = weak | (seen.end_heights.max(axis=0) > _ENCLOSED)
+    is_open = weak | (seen.end_heights.max(axis=0) > ENCLOSED_HEIGHT)
 
     reach = sd[:, None] * _BEYOND
     nodes = np.hstack([scores[:, :1] - reach[:, ::-1], scores, scores[:, -1:] + reach])
@@ -152,7 +151,7 @@ def from_draws(
     suspect = (expected > CONFLICT_SURPRISE) | may_absorb(mean, sd**2) | convex
     close = np.abs(surprise - CONFLICT_SURPRISE) < 2 * error
     found.looks_flat = weak & (np.abs(mean) < LEAST_PULL) & ~convex
-    found.may_conflict = np.where(is_open, suspect | close, close & (error > PRECISE))
+    found.may_conflict = np.where(is_open, suspect | close, close & (error > PRECISE_SURPRISE))
     found.may_conflict &= ~found.looks_flat
     undecided = is_open & suspect & finite & (least < CONFLICT_SURPRISE)
     found.surprise, found.surprise_error = np.where(undecided, np.nan, surprise), error
@@ -161,7 +160,7 @@ def from_draws(
     found.peak_error = np.hypot(found.peak_error, landmarks[0] - found.landmarks[0])
     landmarks = np.where(is_open, found.landmarks, landmarks)
     # An end of the interval that lies on an open side is not known.
-    landmarks[1:][seen.end_heights > _ENCLOSED] = np.nan
+    landmarks[1:][seen.end_heights > ENCLOSED_HEIGHT] = np.nan
     found.landmarks, found.is_open = np.where(weak, np.nan, landmarks), is_open
 
     def likelihoods() -> list[tuple[Likelihoods, ...]]:
@@ -197,7 +196,7 @@ def follow(
     step = np.gradient(scores[0])[curves[0].argmax()]
     found.peak_error = np.hypot(np.abs(peaks - found.landmarks[0]).max(axis=0), step / np.sqrt(12))
     found.side = np.where(found.landmarks[0] < 0, -1.0, 1.0)
-    level = best.end_heights[:, 0] > np.exp(-_LEVEL)
+    level = best.end_heights[:, 0] > np.exp(-LEVEL_LIKELIHOOD)
     if level.any():
         found.values[0] = np.nan
         found.landmarks[0] = np.nan if level.all() else np.inf * (1 if level[1] else -1)
@@ -244,7 +243,7 @@ def _candidates(far: FarLikelihood) -> list[Floats]:
     misfit = np.abs([mean, np.log(variance) / 2]).max()
     if not misfit < MOST_MISFIT:
         return []
-    if misfit > _LEAST_MISFIT:
+    if misfit > LEAST_MISFIT:
         return [best + tilt, best, *(rival + tilt for rival in rivals)]
     return [best, *(rivals or [best + tilt])]
 

@@ -73,7 +73,7 @@ class _OverDraws:
         self._shared = [
             v for v in read if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
         ]
-        self._linked: tuple[bytes, BatchedFunction, dict[Any, int]] | None = None
+        self._linked: tuple[list[Any], BatchedFunction, dict[Any, int]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _OverDraws, (self.inputs, self.outputs)
@@ -101,10 +101,17 @@ class _OverDraws:
 
     def _current(self) -> tuple[BatchedFunction, dict[Any, int]]:
         """The function, and its width by its inputs' shapes. It is linked anew if data change."""
-        data = pickle.dumps([variable.get_value(borrow=True) for variable in self._shared])
+        data = [_contents(variable.get_value(borrow=True)) for variable in self._shared]
         if self._linked is None or self._linked[0] != data:
             self._linked = data, BatchedFunction(self.inputs, self.outputs), {}
         return self._linked[1:]
+
+
+def _contents(value: Any) -> Any:
+    """What tells whether a shared value has changed, even in place."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.shape, value.dtype, value.tobytes()
+    return pickle.dumps(value)
 
 
 def _as_input(variable: Variable, value: ArrayLike) -> NDArray[Any]:

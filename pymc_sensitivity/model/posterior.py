@@ -259,7 +259,7 @@ class Posterior:
         total, gradient = self._gradient_of(*self._own_gradient, points, rows)
         for slot in self.scored.values():
             gradient[:, slot] -= points[:, slot]
-        return total + self.log_prior_of_scores(points), gradient
+        return total + self.log_prior_of_scores(points) if self.scored else total, gradient
 
     def _gradient_of(
         self, used: list[_Input], function: Any, points: Floats, rows: Ints
@@ -274,7 +274,7 @@ class Posterior:
                 scores, z = points[:, entry.slot], argument.reshape(len(points), -1)
                 slope = slope * np.exp(normal_logpdf(scores) - entry.marginal.logpdf(z))
             gradient[:, entry.slot] = slope
-        return np.broadcast_to(total, len(points)), gradient
+        return np.full(len(points), total), gradient
 
     def _arguments(self, inputs: list[_Input], points: Floats, rows: Ints) -> list[Any]:
         arguments = []

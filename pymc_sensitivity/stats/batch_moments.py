@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.monte_carlo import Batches
 
 #: The prior density underflows beyond this score.
@@ -26,14 +27,17 @@ class BatchMoments:
 
     @classmethod
     def of(cls, scores: Floats, batches: Batches) -> Self:
-        parts = []
-        for rows in batches.slices:
-            batch = scores[rows]
-            mean = batch.mean(axis=0)
-            centred = batch - mean
-            variance = np.einsum("nk,nk->k", centred, centred) / len(batch)
-            parts.append((mean, variance, batch.min(axis=0), batch.max(axis=0)))
-        return cls(*np.stack(parts, axis=1))
+        starts, sizes = batches.edges[:-1], batches.sizes
+        parts = np.empty((4, len(batches), scores.shape[1]))
+        for run in chunks(scores.shape[1], len(scores), CACHE, at_least=8):
+            # Draws last, so that each batch is reduced along memory.
+            own = np.array(scores[:, run].T, float, order="C")
+            least, most = (end.reduceat(own, starts, axis=1) for end in (np.minimum, np.maximum))
+            mean = np.add.reduceat(own, starts, axis=1) / sizes
+            own -= np.repeat(mean, sizes, axis=1)
+            variance = np.add.reduceat(np.square(own, out=own), starts, axis=1) / sizes
+            parts[..., run] = mean.T, variance.T, least.T, most.T
+        return cls(*parts)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -69,7 +73,8 @@ class BatchMoments:
     @property
     def reach(self) -> Floats:
         """(2, element): the extremes of a typical batch, beyond which lie some twenty draws."""
-        return np.stack([np.median(self.least, axis=0), np.median(self.most, axis=0)])
+        ordered, n = np.sort([self.least, self.most], axis=1), len(self.least)
+        return np.asarray((ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2)
 
     @property
     def curve_range(self) -> Floats:

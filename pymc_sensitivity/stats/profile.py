@@ -60,11 +60,11 @@ class Ridge:
         if len(profile.points) < len(_STAGES[0]):
             return profile
         logs = profile.log_likelihood
-        for end, side in ((0, -1), (-1, 1)):
-            if logs[end] > logs.max() - DIED_AWAY:
-                starts = np.tile(profile.points[end], (len(_STAGES[1]), 1))
-                further = self._summits(starts, centre[axis] + side * sd * _STAGES[1])
-                profile = profile.joined(further, axis)
+        # Both sides climb together, since a step costs about the same for few points as for many.
+        goes_on = logs[[0, -1]] > logs.max() - DIED_AWAY
+        starts = np.repeat(profile.points[[0, -1]][goes_on], len(_STAGES[1]), axis=0)
+        further = centre[axis] + sd * np.outer([-1, 1], _STAGES[1])[goes_on].ravel()
+        profile = profile.joined(self._summits(starts, further), axis)
         for _ in range(_MOST_SPLITS):
             logs = profile.log_likelihood
             top = int(logs.argmax())
@@ -109,10 +109,13 @@ class Ridge:
         white /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (n, 1)) / _PROPOSAL_DF)
         power = (_PROPOSAL_DF + d - 1) / 2
         logs = power * np.log1p((white**2).sum(axis=1) / _PROPOSAL_DF)
-        for node, curvature in enumerate(self.planes.curvature(profile.points)):
-            precisions, axes = np.linalg.eigh(curvature[np.ix_(others, others)])
-            widths, own = np.maximum(precisions, 1e-4) ** -0.5, np.flatnonzero(nearest == node)
-            points[np.ix_(own, others)] += white[own] * widths @ axes.T * scale[others]
-            logs[own] += np.log(widths).sum()
+        curvatures = self.planes.curvature(profile.points)[:, others[:, None], others]
+        precisions, axes = np.linalg.eigh(curvatures)
+        widths, offsets = np.maximum(precisions, 1e-4) ** -0.5, np.zeros_like(white)
+        for node, (own_widths, own_axes) in enumerate(zip(widths, axes, strict=True)):
+            own = np.flatnonzero(nearest == node)
+            offsets[own] = white[own] * own_widths @ own_axes.T
+            logs[own] += np.log(own_widths).sum()
+        points[:, others] += offsets * scale[others]
         logs += self.planes.heights(points) - self.log_prior(places)
         return points, np.where((nodes[0] <= places) & (places <= nodes[-1]), logs, -np.inf)

@@ -26,7 +26,7 @@ _WEIGHTS_AT_ONCE = 256
 
 
 class _Ranked(NamedTuple):
-    """Some quantities' draws, shaped (draw, quantity)."""
+    """Some quantities' draws, shaped (quantity, draw)."""
 
     #: In posterior sds from the mean: as drawn, and sorted.
     standard: Floats
@@ -106,14 +106,13 @@ class Targets:
         if (key := (run.start, run.stop)) in self._ranked:
             return self._ranked[key]
         with np.errstate(all="ignore"):
-            standard = (self.values[:, run] - self.mean[run]) / self.sd[run]
-        order = np.argsort(np.ascontiguousarray(standard.T), axis=1)
-        standard = np.where(self.usable[run], standard, 0).astype(np.float32)
+            standard = ((self.values[:, run] - self.mean[run]) / self.sd[run]).T.copy()
+        order = np.argsort(standard, axis=1)
+        standard = np.where(self.usable[run, None], standard, 0).astype(np.float32)
         first_rung = np.empty(order.shape, np.uint16)
-        passed = np.searchsorted(self.rungs, np.arange(len(standard)), "right")
+        passed = np.searchsorted(self.rungs, np.arange(len(self.values)), "right")
         np.put_along_axis(first_rung, order, passed, axis=1)
-        ordered = np.take_along_axis(standard, order.T, axis=0)
-        ranked = _Ranked(standard, ordered, np.ascontiguousarray(first_rung.T))
+        ranked = _Ranked(standard, np.take_along_axis(standard, order, axis=1), first_rung)
         if self.values.size <= WORKSPACE:
             self._ranked[key] = ranked
         return ranked
@@ -212,13 +211,13 @@ class _Ladder:
     def __init__(self, targets: Targets, columns: slice, base: Floats | None) -> None:
         self.batches = targets.batches
         self.level_rungs = targets.level_rungs
-        values, self.ordered, first_rung = targets.ranked(columns)
-        self.n, self.width = values.shape
-        design = np.empty((self.n, len(targets.rungs) + 2, self.width), np.float32)
-        design[:, 0], design[:, 1] = values, values * values
-        steps = np.arange(len(targets.rungs), dtype=np.uint16)[:, None]
-        np.less_equal(first_rung[:, None], steps, out=design[:, 2:])
-        self.design = design.reshape(self.n, -1)
+        values, ordered, first_rung = targets.ranked(columns)
+        (self.width, self.n), self.ordered = values.shape, ordered.T
+        # Draws last, since NumPy is slow over a short last axis.
+        design = np.empty((len(targets.rungs) + 2, self.width, self.n), np.float32)
+        design[0], design[1] = values, values * values
+        design[2:] = first_rung <= np.arange(len(targets.rungs), dtype=np.uint16)[:, None, None]
+        self.design = design.reshape(-1, self.n).T
         self.nominal = self._sums(np.ones((1, self.n), np.float32))
         self.sizes = self.batches.sizes.astype(np.float32)[:, None, None]
         self.rungs = targets.rungs
@@ -245,7 +244,8 @@ class _Ladder:
     def _expanded(self, excess: Floats) -> list[_Expansion]:
         sums = self._sums(excess)
         totals = sums.sum(axis=0) / self.n
-        mass = self.sizes + self.batches.sums(excess.T).astype(np.float32)[..., None]
+        added = np.add.reduceat(excess, self.batches.edges[:-1], axis=1, dtype=float)
+        mass = self.sizes + added.T.astype(np.float32)[..., None]
         first, second = self.nominal[:, :, 0], self.nominal[:, :, 1]
 
         mean = totals[:, 0]

@@ -33,7 +33,7 @@ class Landscape:
         with np.errstate(all="ignore"):
             height, gradient = self.target(points)
             slopes = self._within(gradient * self.scale)
-            usable = np.isfinite(height + (slopes**2).sum(axis=1))
+            usable = np.isfinite(height + np.vecdot(slopes, slopes))
         return np.where(usable, height, -np.inf), np.where(usable[:, None], slopes, 0)
 
     def heights(self, points: Floats) -> Floats:
@@ -52,7 +52,7 @@ class Landscape:
         active = np.isfinite(height)
         for _ in range(_MOST_STEPS):
             step = length[:, None] * _ascent(slopes, history, width)
-            promised = _dot(step, slopes)
+            promised = np.vecdot(step, slopes)
             active &= promised > _LEAST_GAIN
             if not active.any():
                 break
@@ -60,13 +60,13 @@ class Landscape:
             new_height[active], new_slopes[active] = self._at(trial[active])
             better = active & (new_height > height + 1e-4 * promised)
             change = slopes - new_slopes
-            bend = _dot(step, change)
+            bend = np.vecdot(step, change)
             concave = better & (bend > 1e-3 * promised)
             if concave.any():
                 history.append((step, change, concave / np.where(concave, bend, 1)))
-                width[concave] = bend[concave] / _dot(change, change)[concave]
+                width[concave] = bend[concave] / np.vecdot(change, change)[concave]
             # Where the density is convex, nothing but a longer step finds its summit.
-            length = np.select([concave, better], [1, 3 * length], length / 4)
+            length = np.where(concave, 1, np.where(better, 3 * length, length / 4))
             points[better], height[better] = trial[better], new_height[better]
             slopes[better] = new_slopes[better]
         return points, height, ~active & np.isfinite(height)
@@ -98,17 +98,13 @@ class Landscape:
         return np.asarray(summit + white @ axes.T * self.scale)
 
 
-def _dot(first: Floats, second: Floats) -> Floats:
-    return np.asarray(np.einsum("pk,pk->p", first, second))
-
-
 def _ascent(slopes: Floats, history: deque[tuple[Floats, Floats, Floats]], width: Floats) -> Floats:
     """The two-loop recursion. A step that taught a point nothing has no weight for it."""
     direction, shares = slopes.copy(), []
     for step, change, weight in reversed(history):
-        shares.append(weight * _dot(step, direction))
+        shares.append(weight * np.vecdot(step, direction))
         direction -= shares[-1][:, None] * change
     direction *= width[:, None]
     for (step, change, weight), share in zip(history, reversed(shares), strict=True):
-        direction += (share - weight * _dot(change, direction))[:, None] * step
+        direction += (share - weight * np.vecdot(change, direction))[:, None] * step
     return direction

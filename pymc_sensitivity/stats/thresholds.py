@@ -235,8 +235,22 @@ LARGEST_LIMIT_ERROR = 5e-3
 #: The share of a large-sample norm's square that may come from the outermost effects.
 LARGEST_LIMIT_TAIL_SHARE = 0.01
 
+# Conflict with the data
+
 #: A prior conflicts with the data when its two-sided p-value is below this. Convention.
 CONFLICT_LEVEL = 0.05
+#: The draws enclose a likelihood that has fallen to this share of its peak at both their ends.
+#: Convention: the half maximum.
+ENCLOSED_HEIGHT = 0.5
+#: An error in the surprise that is not worth reducing. Convention: it moves a p-value of 0.05 by
+#: about 0.01.
+PRECISE_SURPRISE = 0.1
+#: A followed likelihood must give the draws' mean and sd to within so many posterior sds: six
+#: errors at 400 effective draws. Past two errors it is tilted to fit them.
+MOST_MISFIT, LEAST_MISFIT = 0.3, 0.1
+#: A likelihood that is nowhere higher than this, in logs, above one of its ends has no peak.
+#: Convention: a likelihood ratio of 1.05.
+LEVEL_LIKELIHOOD = 0.05
 
 # Leaving out data
 

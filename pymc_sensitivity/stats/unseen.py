@@ -24,37 +24,56 @@ _OFFSETS = np.append(0, np.geomspace(0.01, 40, 40))[:, None]
 _LOG_WIDTHS = np.log(np.gradient(_OFFSETS, axis=0))
 
 
+class Beyond:
+    """The likelihood past both ends of some (draw, element) values, for any number of priors."""
+
+    def __init__(self, z: Floats, support: tuple[Floats, Floats], old: LogPrior) -> None:
+        line, self._n = Line(*support, asinh=False), len(z)
+        sides = np.array([-1, 1])[:, None, None]
+        with np.errstate(all="ignore"):
+            places = line.forward(z)
+            if not (finite := np.isfinite(places)).all():
+                places = np.where(finite, places, np.median(places, axis=0))
+            ordered = np.sort(places.T, axis=1)
+            ranks, every = np.array([1 - _REACH, _REACH]) * (len(z) - 1), np.arange(len(z))
+            # (side, point, element), increasing outwards.
+            ends = sides * np.stack([np.interp(ranks, every, own) for own in ordered], axis=-1)
+            beyond, widths = _OFFSETS * ordered.std(axis=1), np.diff(ends[:, :-1], axis=1)
+            middles = ends[:, :-2] + widths / 2
+            places = sides * np.hstack([middles, ends[:, -1:] + beyond])
+            self._log_slopes = line.log_slope(places)
+            #: (point, element): the draws, and then the further values at which priors are needed.
+            self.points = np.vstack([z, *line.backward(places)])
+            #: The old prior there.
+            self.old = old(self.points)
+            in_cells, past = self._on_line(self.old)
+            heights = np.log(np.diff(_CELLS)[:, None] / widths) - in_cells
+            slope = np.nan_to_num(np.diff(heights, axis=1) / np.diff(middles, axis=1))
+            self._likelihood = slope * beyond + _LOG_WIDTHS
+            self._before = np.logaddexp.reduce(self._likelihood + past, axis=1)
+
+    def _on_line(self, prior: Floats) -> tuple[Floats, Floats]:
+        """(side, point, element) log-densities in the cells' middles, and past the draws."""
+        density = prior[self._n :].reshape(self._log_slopes.shape) + self._log_slopes
+        density = np.where(np.isfinite(density), density, -np.inf)
+        return density[:, : -len(_OFFSETS)], density[:, -len(_OFFSETS) :]
+
+    def share(self, new: Floats) -> float:
+        """What a prior with this log-density at the `points` adds, summed over elements."""
+        with np.errstate(all="ignore"):
+            log_ratio = (new[: self._n] - self.old[: self._n]).T.copy()
+            log_ratio[~np.isfinite(log_ratio)] = -np.inf
+            top = np.nan_to_num(log_ratio.max(axis=1), neginf=0)
+            typical = top + np.log(np.exp(log_ratio - top[:, None]).mean(axis=1))
+            after = np.logaddexp.reduce(self._likelihood + self._on_line(new)[1], axis=1)
+            return _excess(after - self._before - typical, self._n)
+
+
 def unseen_share(z: Floats, support: tuple[Floats, Floats], old: LogPrior, new: LogPrior) -> float:
     """From (draw, element) values: what the new prior adds beyond them, summed over elements."""
-    line, n = Line(*support, asinh=False), len(z)
-    total = 0.0
+    beyond = Beyond(z, support, old)
     with np.errstate(all="ignore"):
-        log_ratio = np.nan_to_num(new(z) - old(z), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        top = np.nan_to_num(log_ratio.max(axis=0), neginf=0)
-        typical = top + np.log(np.exp(log_ratio - top).mean(axis=0))
-        places = line.forward(z)
-        if not (finite := np.isfinite(places)).all():
-            places = np.where(finite, places, np.median(places, axis=0))
-        beyond = _OFFSETS * places.std(axis=0)
-        ends = np.split(np.quantile(np.sort(places, axis=0), [*(1 - _REACH), *_REACH], axis=0), 2)
-        for side, own in zip((-1, 1), ends, strict=True):
-
-            def on_line(prior: LogPrior, t: Floats, side: int = side) -> Floats:
-                density = prior(line.backward(side * t)) + line.log_slope(side * t)
-                return np.where(np.isfinite(density), density, -np.inf)
-
-            *edges, last = side * own
-            widths = np.diff(edges, axis=0)
-            middles = edges[:-1] + widths / 2
-            heights = np.log(np.diff(_CELLS)[:, None] / widths) - on_line(old, middles)
-            slope = np.nan_to_num(np.diff(heights, axis=0) / np.diff(middles, axis=0))
-            likelihood = slope * beyond + _LOG_WIDTHS
-            before, after = (
-                np.logaddexp.reduce(likelihood + on_line(prior, last + beyond), axis=0)
-                for prior in (old, new)
-            )
-            total += _excess(after - before - typical, n)
-    return total
+        return beyond.share(new(beyond.points))
 
 
 def unseen_discrete_share(z: Floats, old: Marginal, new: Marginal) -> float:

@@ -79,7 +79,12 @@ class Cells:
     def locate(self, scores: Floats) -> Ints:
         """The cell of each score, which must lie within the inner cells."""
         if not self.even:
-            return np.searchsorted(self.edges, scores, side="right") - 1
+            # Sorting is several times quicker than a search for each score.
+            order, located = np.argsort(scores, axis=None), np.empty(scores.size, np.intp)
+            ends = np.searchsorted(scores.ravel()[order], self.edges[1:-1])
+            counts = np.diff(ends, prepend=0, append=scores.size)
+            located[order] = np.repeat(np.arange(len(self)), counts)
+            return located.reshape(scores.shape)
         low, high = self.inner_edges[[0, -1]]
         per_unit = (len(self.inner_edges) - 1) / (high - low)
         position = scores * per_unit

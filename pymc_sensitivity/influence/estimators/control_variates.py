@@ -26,6 +26,8 @@ Gradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
 DRAWS_PER_TERM = 16
 # Later features live in the tails, where a few draws would steer the regression.
 _OWN_TERMS = 4
+# A sum of more products than this is quicker as a matrix product at each draw.
+_FEW_FACTORS = 2
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class ControlVariates:
         self.centred = stein.terms - stein.terms.mean(axis=0)
         self._inverse = np.linalg.inv(ridged(self.centred.T @ self.centred))
         self.slopes = self._regressed(columns)
-        self.explained = self.slopes.T @ stein.terms.T
+        self.explained = (self.slopes.T @ stein.terms.T).astype(np.float32)
         plain = np.repeat(np.diag(1 / batches.sizes), batches.sizes, axis=1)
         #: (batch, draw): each batch's mean, less what the Stein terms predict of it.
         self.averages = plain - _predictions(plain @ stein.terms, self.centred, batches)
@@ -85,16 +87,15 @@ class ControlVariates:
         """(term, k): the slopes of (draw, k) values on the Stein terms."""
         return np.asarray(self._inverse @ (self.centred.T @ values))
 
-    def field(self, coordinate: int) -> Floats:
-        """(column, draw): the component of v along one coordinate."""
+    def _field(self, coordinate: int) -> Floats:
+        """(column, draw): the component of v along one coordinate, in that coordinate's sds."""
         first, second = self.stein.pairs
         d = len(self.stein.sd)
         linear = np.zeros((d, self.slopes.shape[1]))
         for own, other in ((first, second), (second, first)):
             linear[other[own == coordinate]] += self.slopes[d:][own == coordinate]
-        sd = self.stein.sd[coordinate]
-        component: Floats = (-sd * linear.T) @ self.stein.position.T
-        component -= sd * self.slopes[coordinate][:, None]
+        component: Floats = -linear.T @ self.stein.position.T
+        component -= self.slopes[coordinate][:, None]
         return component
 
     def _averages_along(self, features: Floats, slopes: dict[int, Floats]) -> Floats:
@@ -121,21 +122,24 @@ class ControlVariates:
 
         With no slopes, the features may be any functions of the draws.
         """
-        averages = self._averages_along(features, slopes)
-        fields = {coordinate: self.field(coordinate) for coordinate in slopes}
-        shape = (len(self.batches), len(features), len(self.columns))
-        direct, by_parts = np.empty(shape), np.zeros(shape)
+        averages = self._averages_along(features, slopes).astype(np.float32)
         means = features.mean(axis=1)
         centred = features - means[:, None]
         plain = self.batches.product_sums(centred, self.columns.T)
         plain /= self.batches.sizes[:, None, None]
-        for term, feature in enumerate(centred):
-            direct[:, term] = averages @ (feature * self.columns).T
-            if slopes:
-                zero_mean = -feature * self.explained
-                for coordinate, slope in slopes.items():
-                    zero_mean += slope[term] * fields[coordinate]
-                by_parts[:, term] = averages @ zero_mean.T
+        # Single precision halves the work, once each feature is scaled so as not to overflow it.
+        size = np.maximum(np.abs(centred).max(axis=1, keepdims=True), 1e-300)
+        left = np.empty((1 + len(slopes), *centred.shape), np.float32)
+        right = np.empty((len(left), *self.columns.shape), np.float32)
+        left[0], right[0] = centred / size, self.columns
+        direct = size * _averaged_products(averages, left[:1], right[:1])
+        by_parts = np.zeros_like(direct)
+        if slopes:
+            right[0] = -self.explained
+            for at, (coordinate, slope) in enumerate(slopes.items(), 1):
+                left[at] = slope * (self.stein.sd[coordinate] / size)
+                right[at] = self._field(coordinate)
+            by_parts = size * _averaged_products(averages, left, right)
         wobble = by_parts - by_parts.mean(axis=0)
         blend = -(wobble * direct).sum(axis=0) / np.maximum((wobble**2).sum(axis=0), 1e-300)
         sharp = direct + np.clip(blend, 0, 1) * by_parts
@@ -143,13 +147,28 @@ class ControlVariates:
         bias = bias_allowance(plain, sharp.mean(axis=0), self.ess)
 
         noise = (batch_means_error(plain) ** 2).sum(axis=0)
-        left = (batch_means_error(sharp) ** 2 + (bias**2).sum(axis=0)).sum(axis=0)
+        remaining = (batch_means_error(sharp) ** 2 + (bias**2).sum(axis=0)).sum(axis=0)
         moved = ((sharp - plain).mean(axis=0) ** 2).sum(axis=0)
         # A move far beyond the plain estimate's error means that integrating by parts has failed.
-        helps = (left < noise) & (moved < 16 * noise)
+        helps = (remaining < noise) & (moved < 16 * noise)
         chosen = np.where(helps, sharp, plain)
         chosen[..., 0] += means
         return Coefficients(chosen, np.where(helps, bias, 0))
+
+
+def _averaged_products(averages: Floats, left: Floats, right: Floats) -> Floats:
+    """(batch, term, column): averages of Σ left × right, from (k, term or column, draw) factors."""
+    (k, terms, n), columns = left.shape, right.shape[1]
+    total = np.zeros((len(averages), terms * columns))
+    for run in chunks(n, terms * columns, CACHE, at_least=64):
+        if k <= _FEW_FACTORS:
+            products = np.einsum("ktn,kcn->tcn", left[..., run], right[..., run], order="C")
+            products = products.reshape(terms * columns, -1).T
+        else:
+            stacks = left[..., run].T, right[..., run].transpose(2, 0, 1)
+            products = np.matmul(*map(np.ascontiguousarray, stacks)).reshape(-1, terms * columns)
+        total += averages[:, run] @ products
+    return total.reshape(-1, terms, columns)
 
 
 def bias_allowance(plain: Floats, controlled: Floats, ess: float) -> Floats:
@@ -179,7 +198,7 @@ def _predictions(means: Floats, centred: Floats, batches: Batches, ridge: float 
     Each regression leaves its own batch out. Otherwise it has a bias that no error bar shows.
     """
     others = (len(centred) - batches.sizes)[:, None]
-    centres = leave_one_out(batches.sums(centred)) / others
+    centres = leave_one_out(np.add.reduceat(centred, batches.edges[:-1])) / others
     whole, solved = centred.T @ centred, np.empty_like(means)
     for run in chunks(len(batches), 4 * whole.size, CACHE):
         some = Batches(batches.edges[run.start : run.stop + 1])

@@ -7,6 +7,7 @@ The other columns belong to the centred and standardised quantities.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -87,7 +88,7 @@ class SumOfSquares:
     def where(self, keep: Bools) -> Self:
         return type(self)(*(getattr(self, f.name) * keep for f in fields(self)))
 
-    @property
+    @cached_property
     def error(self) -> Floats:
         # The jackknife counts the null variance twice.
         variance = jackknife_error(self.replicates) ** 2 + (self.drift**2).sum(axis=0)
@@ -172,7 +173,8 @@ def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
     """Turn (batch, term, column, row) sums of features times columns into batch covariances."""
     sizes = batches.sizes.astype(sums.dtype)
     means = sums / sizes[:, None, None, None]
-    quantity_means = (batches.sums(columns) / sizes[:, None]).astype(sums.dtype)
+    totals = np.add.reduceat(columns, batches.edges[:-1], dtype=float)
+    quantity_means = (totals / sizes[:, None]).astype(sums.dtype)
     quantity_means[:, 0] = 0
     means -= means[:, :, :1].mean(axis=0) * quantity_means[:, None, :, None]
     return np.asarray(means)

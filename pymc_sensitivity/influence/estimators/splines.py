@@ -57,7 +57,8 @@ def _split(fine: Floats, basis: Floats) -> tuple[Floats, Floats]:
     """The coefficients of (cell, term) functions, and what those leave in each cell."""
     flat, n = fine.mT.reshape(-1, len(basis)), len(fine)
     projected = flat @ basis
-    rest = flat - projected @ basis.T
+    rest = projected @ basis.T
+    np.subtract(flat, rest, out=rest)
     return projected.reshape(n, -1, basis.shape[1]).mT, rest.reshape(n, -1, len(basis)).mT
 
 
@@ -172,7 +173,7 @@ def _nested_bases(
     # A constraint's own functions have jumps and long tails, which no smooth basis would span.
     # They come after the Hermite functions: before them, each pair would be nearly dependent.
     own = [] if correction is None else [correction.directions, correction.summaries]
-    base = [*(hermite[:, terms] for terms in PAIRS), np.hstack([root_mass, *own])]
+    extra = np.hstack([root_mass, *own])
     inner = cells.inner_edges
     clamped = np.clip(cells.middles, inner[0], inner[-1])
     rungs = [
@@ -182,9 +183,8 @@ def _nested_bases(
         * root_mass
         for intervals in SPLINE_INTERVALS
     ]
-    done = np.empty((len(cells), 0))
-    blocks = []
-    for functions in (*base, *rungs):
+    done, blocks = hermite, []
+    for functions in (extra, *rungs):
         new = functions / np.maximum(np.linalg.norm(functions, axis=0), 1e-300)
         new -= done @ (done.T @ new)
         sizes, axes = np.linalg.eigh(new.T @ new)
@@ -194,9 +194,9 @@ def _nested_bases(
         # Scaling up a small remainder scales up its rounding error, block after block.
         blocks.append(new - done @ (done.T @ new))
         done = np.hstack([done, blocks[-1]])
-    *pairs, extra = blocks[: len(base)]
+    pairs = [hermite[:, terms] for terms in PAIRS]
     # The last pair stays last, since it tells whether to climb.
-    return [*pairs[:-1], extra, pairs[-1]], blocks[len(base) :]
+    return [*pairs[:-1], blocks[0], pairs[-1]], blocks[1:]
 
 
 def _interpolation(cells: Cells, points: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
@@ -22,6 +22,15 @@ class RaggedError(SensitivityError):
     """A value whose shape depends on the draw, as after a while loop or a mask."""
 
 
+class Single(NamedTuple):
+    """A step with one output, whose function can be called with nothing around it."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> list[Any]:
+        return [self.function(*args)]
+
+
 @cache
 def working_dtype(dtype: Any) -> np.dtype[Any]:
     """Floats are always computed in double precision, whatever the model or trace holds."""
@@ -36,7 +45,10 @@ def is_array(variable: Variable) -> bool:
 
 def count_draws(*args: Any) -> int:
     """The length of the draw axis that some values share."""
-    return next((len(a) for a in args if isinstance(a, np.ndarray) and len(a) != 1), 1)
+    for a in args:
+        if isinstance(a, np.ndarray) and len(a) != 1:
+            return len(a)
+    return 1
 
 
 def one_draw(value: Any, draw: int = 0) -> Any:
@@ -58,7 +70,7 @@ def spread(x: Any, n: int) -> Any:
 
 def pad(x: Any, ndim: int) -> Any:
     """Add axes after the draw axis, as broadcasting one draw would add them in front."""
-    return x.reshape(len(x), *(1,) * (ndim - x.ndim), *x.shape[1:])
+    return x if x.ndim == ndim else x.reshape(len(x), *(1,) * (ndim - x.ndim), *x.shape[1:])
 
 
 def performed(node: Apply) -> Step:

@@ -13,7 +13,7 @@ from pytensor.tensor.math import All, Sum
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor
 
-from pymc_sensitivity.model.batching.arrays import RaggedError, Step, pad
+from pymc_sensitivity.model.batching.arrays import RaggedError, Single, Step, pad
 from pymc_sensitivity.model.graph import scalar_constant
 from pymc_sensitivity.model.operations import SCATTERS, SUMS, WRAPPERS, made_by, operation
 
@@ -92,14 +92,15 @@ def may_lose_zero(operands: Sequence[Variable], places: Sequence[int]) -> bool:
     )
 
 
-def zero_wins(product: Step, places: Sequence[int]) -> Step:
+def zero_wins(product: Single, places: Sequence[int]) -> Single:
     """A product that is zero wherever one of these factors is."""
+    multiply = product.function
 
-    def step(*factors: Any) -> list[Any]:
-        [result] = product(*factors)
+    def guarded(*factors: Any) -> Any:
+        result = multiply(*factors)
         if np.count_nonzero(np.isnan(result)):
             for at in places:
                 result = np.where(factors[at] == 0, 0, result)
-        return [result]
+        return result
 
-    return step
+    return Single(guarded)

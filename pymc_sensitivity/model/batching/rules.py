@@ -31,6 +31,8 @@ from pymc_sensitivity.model.batching.arrays import (
 from pymc_sensitivity.model.operations import INDEXING, SCATTERS
 
 Rule = Callable[..., Any]
+# For fewer numbers than this, making a sparse matrix takes longer than counting them.
+_FEW_SCATTERED = 8192
 
 
 def _alloc(node: Apply, x: Any, *lengths: Any) -> Any:
@@ -78,7 +80,7 @@ def _positions(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
 def _gather(node: Apply, x: Any, *indices: Any) -> Any:
     if count_draws(*indices) > 1:
         return _pick(node, x, indices)
-    return np.take(x.reshape(len(x), -1), _positions(node, x, indices), axis=1)
+    return x.reshape(len(x), -1).take(_positions(node, x, indices), axis=1)
 
 
 def _pick(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
@@ -99,23 +101,33 @@ def _pick(node: Apply, x: Any, indices: tuple[Any, ...]) -> Any:
     return x[*(pad(i, ndim) for i in (np.arange(len(x)), *index))]
 
 
+def _copied(x: Any, n: int) -> Any:
+    out = np.empty((n, *x.shape[1:]), x.dtype)
+    out[...] = x
+    return out
+
+
 def _scatter(node: Apply, x: Any, y: Any, *indices: Any) -> Any:
     if count_draws(*indices) > 1:
         return None
     n = count_draws(x, y)
     if isinstance(node.op, IncSubtensor):  # Slices and single places, which pick a view.
-        out = np.array(spread(x, n))
+        out = _copied(x, n)
         part = out[:, *_arranged(node, [one_draw(index)[()] for index in indices])]
         y = pad(y, part.ndim)
         part[...] = y if node.op.set_instead_of_inc else part + y
         return out
     positions = _positions(node, x, indices)
-    y = np.broadcast_to(pad(y, positions.ndim + 1), (n, *positions.shape)).reshape(n, -1)
-    out, positions = np.array(spread(x, n), order="C").reshape(n, -1), positions.ravel()
+    if y.shape != (n, *positions.shape):
+        y = np.broadcast_to(pad(y, positions.ndim + 1), (n, *positions.shape))
+    out, y, positions = _copied(x, n).reshape(n, -1), y.reshape(n, -1), positions.ravel()
     if node.op.set_instead_of_inc:
         out[:, positions] = y
     elif getattr(node.op, "ignore_duplicates", False):
         out[:, positions] += y
+    elif y.size < _FEW_SCATTERED and out.dtype == float:
+        flat = np.arange(n)[:, None] * out.shape[1] + positions
+        out += np.bincount(flat.ravel(), y.ravel(), out.size).reshape(out.shape)
     else:
         # Repeated positions add up. A sparse product does that far faster than np.add.at.
         size = len(positions)

@@ -13,7 +13,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.scalar.math import Log1mexp, PolyGamma, Sigmoid, Softplus, TriGamma
 from scipy import special
 
-from pymc_sensitivity.model.batching.arrays import Step, working_dtype
+from pymc_sensitivity.model.batching.arrays import Single, Step, working_dtype
 
 Function = Callable[..., Any]
 
@@ -22,12 +22,16 @@ _KEEP_DTYPES = (ps.Switch, ps.Composite, ScalarLoop)
 
 def _softplus(x: Any) -> Any:
     # Several times faster than np.logaddexp, which has no SIMD loop.
-    return np.log1p(np.exp(-np.abs(x))) + np.maximum(x, 0)
+    out = np.asarray(np.abs(x))
+    for function in (np.negative, np.exp, np.log1p):
+        function(out, out)
+    return np.add(out, np.maximum(x, 0), out)
 
 
 def _sigmoid(x: Any) -> Any:
     # SciPy's formula, with NumPy's SIMD loops.
-    return 1 / (1 + np.exp(-x))
+    out = np.asarray(-x)
+    return np.divide(1, np.add(np.exp(out, out), 1, out), out)
 
 
 def _log1mexp(x: Any) -> Any:
@@ -105,9 +109,15 @@ def elementwise(op: Any, node: Apply, operands: Sequence[Variable]) -> Step:
     if len(dtypes) > 1:
         return lambda *args: list(map(np.asarray, function(*args), dtypes))
     [dtype], wanted = dtypes, operand_dtypes(op, node)
-    if wanted == [working_dtype(operand.type.dtype) for operand in operands]:
-        return lambda *args: [np.asarray(function(*args), dtype)]
-    return lambda *args: [np.asarray(function(*map(np.asarray, args, wanted)), dtype)]
+    if wanted != [working_dtype(operand.type.dtype) for operand in operands]:
+        return Single(lambda *args: np.asarray(function(*map(np.asarray, args, wanted)), dtype))
+    # A ufunc of doubles gives doubles or booleans, and gives an array if it is given any axes.
+    plain = (
+        isinstance(function, np.ufunc) and f"{'d' * len(wanted)}->{dtype.char}" in function.types
+    )
+    if plain and set(wanted) == {np.dtype(float)} and any(v.type.ndim for v in operands):
+        return Single(function)
+    return Single(lambda *args: np.asarray(function(*args), dtype))
 
 
 def _function(op: Any, node: Apply) -> Function:

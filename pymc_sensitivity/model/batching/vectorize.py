@@ -22,10 +22,10 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.basic import Alloc, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, Elemwise
-from pytensor.tensor.math import Dot
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape_i
@@ -35,6 +35,7 @@ from pymc_sensitivity.errors import SensitivityError
 from pymc_sensitivity.model.batching import guards, loops
 from pymc_sensitivity.model.batching.arrays import (
     INVALID,
+    Single,
     Step,
     draw_by_draw,
     is_array,
@@ -66,18 +67,22 @@ class ArrayOp(Op):
     def make_thunk(self, node: Apply, storage_map: Any, *_: Any, **__: Any) -> Any:
         """`perform` with fewer calls around it, which take as long as a step on small arrays."""
         step, cells = self.step, [storage_map[variable] for variable in node.inputs]
-        if len(node.outputs) > 1 or len(cells) not in (1, 2):
-            outputs = [storage_map[variable] for variable in node.outputs]
+        outputs = [storage_map[variable] for variable in node.outputs]
+        if len(outputs) > 1 or not cells:
             return lambda: self.perform(node, [cell[0] for cell in cells], outputs)
-        first, last, output = cells[0], cells[-1], storage_map[node.outputs[0]]
+        function = step.function if isinstance(step, Single) else lambda *args: step(*args)[0]
+        first, last, [output] = cells[0], cells[-1], outputs
 
         def unary() -> None:
-            output[0] = step(first[0])[0]
+            output[0] = function(first[0])
 
         def binary() -> None:
-            output[0] = step(first[0], last[0])[0]
+            output[0] = function(first[0], last[0])
 
-        return unary if len(cells) == 1 else binary
+        def general() -> None:
+            output[0] = function(*[cell[0] for cell in cells])
+
+        return {1: unary, 2: binary}.get(len(cells), general)
 
 
 class Vectorizer:
@@ -89,6 +94,7 @@ class Vectorizer:
         self.batched: set[Variable] = set()
         self.loops = False
         self._seen: dict[Any, Any] = {}
+        self._shapes: dict[Variable, tuple[int, ...]] = {}
 
     def variable(self, like: Variable, batched: bool) -> Variable:
         """A new variable that stands for one draw of `like`, or for many."""
@@ -125,7 +131,9 @@ class Vectorizer:
         return self._array(np.asarray(value, working_dtype(like.type.dtype)))
 
     def _array(self, array: Any) -> Variable:
-        key = (array.dtype, array.shape, array.tobytes() if array.size == 1 else id(array))
+        if array.size == 1 and array.dtype.kind in "biuf":
+            return _number(array.dtype, array.shape, array.tobytes())
+        key = (array.dtype, array.shape, id(array))
         if key not in self._seen:
             kind = _tensor_type(array.dtype, array.shape)
             self._seen[key] = pt.TensorConstant(kind, array), array  # Kept, to hold on to its id.
@@ -135,7 +143,7 @@ class Vectorizer:
     def _node(self, node: Apply, inputs: list[Any], zeroed: list[int] | None) -> Sequence[Variable]:
         op, first = node.op, node.outputs[0]
         scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
-        if isinstance(scalar_op, _PASS_ON):
+        if isinstance(scalar_op, _PASS_ON) or _sums_nothing(node):
             return inputs[:1]
         if isinstance(op, CheckAndRaise):
             if first.type.dtype.startswith("float") and not all(map(_holds, inputs[1:])):
@@ -161,7 +169,10 @@ class Vectorizer:
             return self._over_draws(node, loops.scan(node, batched, self.compiler), inputs)
         if isinstance(op, Blockwise):
             return self._blockwise(node, inputs)
-        return self._array_node(node, inputs)
+        outputs = self._array_node(node, inputs)
+        if isinstance(op, Alloc) and all(isinstance(length, Constant) for length in inputs[1:]):
+            self._shapes[outputs[0]] = tuple(int(length.data) for length in inputs[1:])
+        return outputs
 
     def _elementwise(
         self, node: Apply, op: Any, inputs: list[Any], zeroed: list[int] | None
@@ -177,7 +188,7 @@ class Vectorizer:
                 for new, dtype in zip(inputs, operand_dtypes(op, node), strict=True)
             ]
         step = elementwise(op, node, inputs)
-        if zeroed and guards.may_lose_zero(inputs, zeroed):
+        if zeroed and isinstance(step, Single) and guards.may_lose_zero(inputs, zeroed):
             step = guards.zero_wins(step, zeroed)
         return self._apply(node, step, inputs, not self.batched.isdisjoint(inputs))
 
@@ -213,7 +224,7 @@ class Vectorizer:
     def _shape(self, old: Variable, new: Variable) -> Variable:
         """The shape of one draw, which all the draws of a batch share."""
         like, start = pt.lvector(), int(new in self.batched)
-        for known in (old.type.shape, new.type.shape[start:]):
+        for known in (old.type.shape, self._shapes.get(new, new.type.shape[start:])):
             if None not in known:
                 return self._constant(like, known)
         op = ArrayOp(lambda x: [np.array(x.shape[start:], np.int64)], False)
@@ -237,12 +248,14 @@ class Vectorizer:
         if all(has_axis):
             return self._apply(node, step, inputs, True, chooses)
         batched = any(has_axis)
+        lacking = [at for at, has in enumerate(has_axis) if not has]
 
         def with_axes(*args: Any) -> Sequence[Any]:
-            results = step(*[
-                a[None] if isinstance(a, np.ndarray) and not has else a
-                for a, has in zip(args, has_axis, strict=True)
-            ])  # fmt: skip
+            given = list(args)
+            for at in lacking:
+                if isinstance(given[at], np.ndarray):
+                    given[at] = given[at][None]
+            results = step(*given)
             if batched:
                 return results
             return [r[0, ...] if isinstance(r, np.ndarray) else r for r in results]
@@ -266,16 +279,34 @@ def _tensor_type(dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> pt.Tens
     return pt.TensorType(dtype.name, shape)
 
 
+@lru_cache(maxsize=1024)
+def _number(dtype: np.dtype[Any], shape: tuple[int, ...], data: bytes) -> Variable:
+    """Most constants are the same few numbers, and each takes long to make."""
+    return pt.TensorConstant(_tensor_type(dtype, shape), np.frombuffer(data, dtype).reshape(shape))
+
+
 def _prepared(node: Apply) -> Sequence[Variable] | None:
-    """Stabilise logarithms, and take out random draws and sums of one number."""
+    """Stabilise logarithms, and take out random draws and steps that do nothing."""
     if isinstance(node.op, CAReduce) and not node.inputs[0].type.ndim:
         # PyMC's CAR sums a scalar along an axis, and leaves it to a rewrite to drop the sum.
         return [pt.cast(node.inputs[0], node.outputs[0].type.dtype)]
+    if isinstance(node.op, DimShuffle):
+        return _undone(node)
     if not isinstance(node.op, RandomVariable):
         return stable_logarithm(node)
     # Only its shape can be wanted: callers refuse graphs that read a random value.
     blank = pt.zeros(draw_shape(node), dtype=node.outputs[1].type.dtype)
     return [node.inputs[0], pt.specify_shape(blank, node.outputs[1].type.shape)]
+
+
+def _undone(node: Apply) -> Sequence[Variable] | None:
+    """What there was before, where a gradient adds axes only to drop them again."""
+    inner = node.inputs[0].owner
+    if inner is None or not isinstance(inner.op, DimShuffle):
+        return None
+    order = [at if at == "x" else inner.op.new_order[at] for at in node.op.new_order]
+    same = order == list(range(len(order))) and inner.inputs[0].type == node.outputs[0].type
+    return inner.inputs if same else None
 
 
 def _root_value(root: Variable) -> Any:
@@ -284,6 +315,14 @@ def _root_value(root: Variable) -> Any:
     if not isinstance(root, SharedVariable):
         raise SensitivityError(f"An expression depends on {root}, which is not part of the model.")
     return root.get_value(borrow=isinstance(root.type, RandomType))
+
+
+def _sums_nothing(node: Apply) -> bool:
+    return (
+        isinstance(node.op, Sum)
+        and node.op.axis == ()
+        and node.inputs[0].type == node.outputs[0].type
+    )
 
 
 def _holds(condition: Variable) -> bool:
@@ -303,9 +342,12 @@ def _ruled(node: Apply, rule: Callable[..., Any]) -> Step:
     slow = draw_by_draw(node)
 
     def step(*args: Any) -> Sequence[Any]:
-        with suppress(np.linalg.LinAlgError):  # Going draw by draw finds the singular ones.
-            if (results := rule(node, *args)) is not None:
-                return results if isinstance(results, list | tuple) else [results]
-        return slow(*args)
+        try:
+            results = rule(node, *args)
+        except np.linalg.LinAlgError:  # Going draw by draw finds the singular ones.
+            results = None
+        if results is None:
+            return slow(*args)
+        return results if isinstance(results, (list, tuple)) else [results]
 
     return step
