@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import wraps
+from operator import is_
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.type import RandomType
 
 from pymc_sensitivity.model.compat import xtensor_from_tensor
@@ -46,12 +48,22 @@ def rebuild(
     new = dict(replace)
     for node in toposort(outputs, blockers=replace):
         inputs = [new.get(variable, variable) for variable in node.inputs]
-        same = all(a is b for a, b in zip(inputs, node.inputs, strict=True))
-        built = node if same else node.clone_with_new_inputs(inputs, strict=False)
+        built = node if all(map(is_, inputs, node.inputs)) else _with_inputs(node, inputs)
         results = (rule(built) if rule else None) or built.outputs
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
+
+
+def _with_inputs(node: Apply, inputs: list[Variable]) -> Apply:
+    """A copy of a node. The commonest are made directly, which is quicker."""
+    common = isinstance(node.op, (Elemwise, DimShuffle, CAReduce))
+    if not common or any(a.type != b.type for a, b in zip(inputs, node.inputs, strict=True)):
+        return node.clone_with_new_inputs(inputs, strict=False)
+    outputs = [type(old)(old.type, None, name=old.name) for old in node.outputs]
+    for new, old in zip(outputs, node.outputs, strict=True):
+        vars(new.tag).update(vars(old.tag))
+    return Apply(node.op, inputs, outputs)
 
 
 def is_random(variable: Variable) -> bool:

@@ -116,13 +116,14 @@ def cell_sums(located: Ints, n_cells: int, columns: Floats, batches: Batches) ->
     """Sum (draw, column) over the (draw, element) scores in each cell: (batch, cell, column)."""
     if located.shape[1] * 8 < n_cells:
         return weighted_cell_sums(located, np.ones(located.shape), n_cells, columns, batches)
-    sums = np.empty((len(batches), n_cells, columns.shape[1]))
+    sums = np.empty((len(batches), columns.shape[1], n_cells))
+    ones = np.ones(batches.sizes.max() * located.shape[1])  # As weights, to count in doubles.
     for batch, rows in enumerate(batches.slices):
         n = rows.stop - rows.start
-        flat = located[rows] + np.arange(n)[:, None] * n_cells
-        counts = np.bincount(flat.ravel(), minlength=n * n_cells).reshape(n, n_cells)
-        sums[batch] = counts.T.astype(float) @ columns[rows]
-    return sums
+        flat = (located[rows] + np.arange(n)[:, None] * n_cells).ravel()
+        counts = np.bincount(flat, ones[: len(flat)], n * n_cells).reshape(n, n_cells)
+        np.matmul(columns[rows].T, counts, out=sums[batch])
+    return sums.mT
 
 
 def weighted_cell_sums(

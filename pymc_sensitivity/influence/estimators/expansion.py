@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
+from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.monte_carlo import Batches, jackknife_error
 from pymc_sensitivity.stats.thresholds import NORM_TAIL_SHARE, RATIO_TAIL_SHARE, UNRESOLVED_SHARE
 
@@ -197,9 +198,12 @@ def curves(coefficients: Coefficients, weights: Floats, basis: Floats) -> tuple[
 def _sum_of_squares(changes: Floats, basis: Floats) -> Floats:
     """(row, column, point) from the curves of (n, term, column, row) changes in coefficients."""
     n, terms, columns, rows = changes.shape
-    moved = changes.transpose(3, 2, 0, 1).reshape(rows, columns * n, terms) @ basis
-    moved = moved.reshape(rows, columns, n, -1)
-    return np.asarray(np.einsum("rcbt,rcbt->rct", moved, moved))
+    total = np.empty((rows, columns, basis.shape[2]), np.result_type(changes, basis))
+    flat = changes.transpose(3, 2, 0, 1).reshape(rows, columns * n, terms)
+    for run in chunks(rows, n * columns * basis.shape[2], CACHE):
+        moved = (flat[run] @ basis[run]).reshape(run.stop - run.start, columns, n, basis.shape[2])
+        np.einsum("rcbt,rcbt->rct", moved, moved, out=total[run])
+    return total
 
 
 def too_coarse(last: SumOfSquares, energy: SumOfSquares) -> Bools:

@@ -37,14 +37,16 @@ def marginal_slope(position: Floats, batches: Batches, few: Subsample) -> Floats
     shared, following = _stein_terms(few, joint, own.edges[len(own) // 2])
     batch = batch_numbers(batches)
     weight = (batches.sizes / own.sizes)[batch[rows]]
-    slope = np.empty_like(x)
+    # Draws last, so that each term of the trend runs along memory.
+    along, slope = x.T.copy(), np.empty_like(x)
+    powers = np.vstack([np.ones(len(x)), along, along**2])
     for at, target in enumerate(joint[:, few.top].T):
-        trend = np.column_stack([np.ones(len(x)), x, x**2, np.delete(x, at, axis=1) * x[:, [at]]])
+        trend = np.vstack([powers, np.delete(along, at, axis=0) * along[at]])
         # How far the effects follow depends on the top level too, above all on their scale.
         varying = following[:, at].sum(axis=1, keepdims=True) * x[rows]
-        design = np.hstack([trend[rows], shared, following[:, at], varying])
+        design = np.hstack([trend[:, rows].T, shared, following[:, at], varying])
         fitted = _fit_without_each(design, target, own)
-        slope[:, at] = np.einsum("nt,nt->n", trend, fitted[batch, : trend.shape[1]])
+        slope[:, at] = (fitted[:, : len(trend)] @ trend)[batch, np.arange(len(x))]
         slope[rows, at] += weight * (target - np.einsum("nt,nt->n", design, fitted[batch[rows]]))
     return slope
 

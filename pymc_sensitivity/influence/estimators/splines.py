@@ -33,6 +33,8 @@ SPLINE_INTERVALS = (24, 96)
 #: A rung is climbed when it adds this share of the squared norm, beyond Monte Carlo error.
 WORTHWHILE = 0.003
 _SLOW = 0.02
+# The fourth powers of coefficients up to this size, and their sums, fit in single precision.
+_LARGEST_SINGLE = 1e6
 
 #: From (cell, term) functions of the score to better (batch, term, column) coefficients of them.
 Sharpen = Callable[[Floats], Coefficients]
@@ -56,9 +58,12 @@ def needs_splines(fine: Floats, cells: Cells, spread: BatchMoments) -> bool:
 def _split(fine: Floats, basis: Floats) -> tuple[Floats, Floats]:
     """The coefficients of (cell, term) functions, and what those leave in each cell."""
     flat, n = fine.mT.reshape(-1, len(basis)), len(fine)
+    if max(flat.max(), -flat.min()) < _LARGEST_SINGLE:
+        flat, basis = flat.astype(np.float32), basis.astype(np.float32)
     projected = flat @ basis
     rest = projected @ basis.T
     np.subtract(flat, rest, out=rest)
+    projected = projected.astype(float, copy=False)
     return projected.reshape(n, -1, basis.shape[1]).mT, rest.reshape(n, -1, len(basis)).mT
 
 
