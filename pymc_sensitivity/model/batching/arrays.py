@@ -1,8 +1,9 @@
 """Arrays with a leading axis of draws, of length one where all draws have the same value."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
@@ -22,7 +23,8 @@ class RaggedError(SensitivityError):
     """A value whose shape depends on the draw, as after a while loop or a mask."""
 
 
-class Single(NamedTuple):
+@dataclass(frozen=True)
+class Single:
     """A step with one output, whose function can be called with nothing around it."""
 
     function: Callable[..., Any]
