@@ -11,7 +11,7 @@ import h5netcdf
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError
-from pymc_sensitivity.results.compat import FILE_CACHE
+from pymc_sensitivity.results.compat import FILE_CACHE, loaded
 from pymc_sensitivity.results.files import PathLike, check_path, replacing
 from pymc_sensitivity.results.hdf5 import copy_without
 from pymc_sensitivity.results.schema import GROUP, PREDICTIVE_GROUP
@@ -107,7 +107,7 @@ def add_groups(draft: Path, groups: Mapping[str, xr.Dataset]) -> None:
             stream.check()
             store = xr.backends.H5NetCDFStore(file, group=name, mode="a")
             # An encoding left from an earlier file would cut strings to their old width.
-            group.drop_encoding().compute().dump_to_store(store)
+            loaded(group).dump_to_store(store)
 
 
 def shared_handles(path: PathLike) -> list[Any]:

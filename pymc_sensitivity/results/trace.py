@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_sensitivity.errors import SensitivityError, StaleResultError
+from pymc_sensitivity.results.compat import loaded
 from pymc_sensitivity.results.migrate import kind_of, migrated, read_as
 from pymc_sensitivity.results.schema import (
     GROUP,
@@ -183,8 +184,4 @@ def _checked(
                 f"as in sel({dropped[0]}=[...]), which keeps it."
             )
         group = group.transpose(*_DIMS, ...)
-    group = group.compute()
-    # `drop_encoding` copies every array in older releases of xarray.
-    for part in (group, *group.variables.values()):
-        part.encoding = {}
-    return group
+    return loaded(group)

@@ -8,7 +8,8 @@ import pymc_sensitivity as pms
 from pymc_sensitivity.plots.canvas import UNRELIABLE
 from tests.results import made_up
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:::matplotlib._mathtext")
+# Matplotlib 3.9 uses names that newer releases of pyparsing deprecate.
+pytestmark = pytest.mark.filterwarnings("error", r"ignore:'\w+'( argument is)? deprecated")
 
 
 def artist(collection, name, prior="tau", quantity="g"):
