@@ -1,4 +1,4 @@
-"""Ordinary fits, as a user runs them. They are cached outside the repository."""
+"""Ordinary fits, as a user runs them. Their traces are cached outside the repository."""
 
 import os
 import tempfile
@@ -17,6 +17,9 @@ CACHE = Path(os.environ.get("PMS_TRIAL_CACHE", Path(tempfile.gettempdir()) / "pm
 class Refit(NamedTuple):
     first: float
     compiled: float
+
+
+_timed = {}
 
 
 def sample(study, case=None):
@@ -45,10 +48,9 @@ def refit_seconds(study):
     """The CPU time to build and sample the model under a new prior, and then to do so again.
 
     The first is a user's refit: the nominal model has been compiled, and the changed one has not.
+    Each run times it afresh, so that it is side by side with the package.
     """
-    path = CACHE / f"{study.name}.refits"
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    if study.name not in _timed:
         case = next(case for case in study.cases() if case.change == "x2")
         # A scale that no compile cache has seen.
         case = case._replace(prior=case.prior.scaled(1 + np.random.default_rng().random() / 1000))
@@ -57,6 +59,6 @@ def refit_seconds(study):
         for _ in range(2):
             start = time.process_time()
             sample(study, case)
-            seconds.append(f"{time.process_time() - start:.2f}")
-        path.write_text(" ".join(seconds))
-    return Refit(*map(float, path.read_text().split()))
+            seconds.append(time.process_time() - start)
+        _timed[study.name] = Refit(*seconds)
+    return _timed[study.name]
