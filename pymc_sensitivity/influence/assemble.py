@@ -41,7 +41,9 @@ _FIGURES: dict[str, slice | int] = {
 }
 
 
-def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any) -> xr.Dataset:
+def assemble(
+    setting: Setting, plans: list[Plan], rows: PriorRows, conflict: xr.Dataset, **attrs: Any
+) -> xr.Dataset:
     """Put the rows in the quantities' units, and say which can be trusted."""
     functionals, targets = setting.functionals, setting.targets
     estimates, units = rows.estimates, functionals.units
@@ -104,7 +106,11 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
     texts |= {"edit": list(EDITS), "statistic": list(STATISTICS)}
     group = build_result(
         Kind.SENSITIVITY,
-        {name: (layout[name], value) for name, value in values.items()},
+        {name: (layout[name], value) for name, value in values.items()}
+        | {
+            str(name): (tuple(map(str, own.dims)), own.values)
+            for name, own in conflict.variables.items()
+        },
         {name: (COORDINATES.get(name, name), np.array(t, object)) for name, t in texts.items()}
         | {"decision_probability": ("quantity", np.tile(setting.quantities.required, repeats))},
         main="norm",
@@ -112,7 +118,7 @@ def assemble(setting: Setting, plans: list[Plan], rows: PriorRows, **attrs: Any)
         **attrs,
     )
     # In the stored order.
-    return group[[*layout, *group.coords]]
+    return group[list(dict.fromkeys([*layout, *group.coords, *conflict.variables]))]
 
 
 def _mean_errors(setting: Setting) -> Floats:

@@ -36,7 +36,7 @@ class CellRow:
     def means(self, scores: Floats) -> Floats:
         """(batch, cell, column) covariances, which add over the elements of a pool."""
         columns, batches = self.setting.columns, self.setting.batches
-        sums = cell_sums(self.cells.locate(scores), len(self.cells), columns, batches)
+        sums = cell_sums(scores, len(self.cells), columns, batches, self.cells.locate)
         # The cells stand as rows, on the last axis, where NumPy is quickest.
         return centred_means(np.ascontiguousarray(sums.mT)[:, None], columns, batches)[:, 0].mT
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -27,6 +28,7 @@ from pymc_sensitivity.influence.series import fill_series_rows
 from pymc_sensitivity.influence.setting import Setting
 from pymc_sensitivity.influence.settle import read_budget
 from pymc_sensitivity.influence.whole_rows import plan_whole_rows, with_whole_rows
+from pymc_sensitivity.model.far_peaks import far_peaks
 from pymc_sensitivity.model.fit import Fit, bind
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.model.priors.potentials import Roles
@@ -131,8 +133,10 @@ def compute_sensitivity(
     if method not in get_args(Method):
         raise SensitivityError(f"method must be one of {get_args(Method)}, not {method!r}.")
     wanted, allowed = read_statistics(statistics), read_budget(budget)
+    _reuse_freed_memory()
     fit = bind(idata, model)
     priors = Priors(fit.model, potentials)
+    far_peaks(fit, priors)
     plans, not_assessed = plan_rows(
         fit, prior_var_names, prior_coords, constraints, random_seed, priors
     )
@@ -221,7 +225,7 @@ def estimate(
 
         rows = rows_by_panel(setting, n_rows, rows_of)
     conflict = conflict_variables(setting, plans, rows, may_evaluate)
-    return assemble(setting, plans, rows, **attrs).assign(conflict.variables)
+    return assemble(setting, plans, rows, conflict, **attrs)
 
 
 def evaluates_density(fit: Fit, method: Method) -> bool:
@@ -234,6 +238,16 @@ def evaluates_density(fit: Fit, method: Method) -> bool:
             f'method="conditional" needs the log-density at each draw, and {lack}. Use "auto".'
         )
     return method != "series" and not lack
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Spare page faults, which can be a tenth of a call.
+
+    glibc hands freed memory back to the system until it has once freed a larger block: see
+    M_MMAP_THRESHOLD in mallopt(3). This one is never written to, and so costs nothing.
+    """
+    np.empty(WORKSPACE)
 
 
 def _with_text_keys(coords: Coords) -> dict[str, Any] | None:

@@ -138,7 +138,7 @@ class Density:
             return setting
         below = [slot for name, slot in few.slots.items() if name not in top.slots]
         below.sort(key=lambda slot: slot.start - slot.stop)
-        subsample = Subsample(rows, few.draws, few.gradient, axes, below[:_MOST_FOLLOWED])
+        subsample = Subsample(rows, few.draws, few.slopes, axes, below[:_MOST_FOLLOWED])
         slope = marginal_slope(top.draws, setting.batches, subsample)
         return self._controlled(top, slope, frozenset(top.slots))
 

@@ -4,7 +4,7 @@ An edit is reweighted where that is safe. Otherwise a rough figure, whose error 
 bias, may show that it is far from mattering. `settle.py` moves the draws for the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
@@ -109,18 +109,14 @@ def element_edits(z: Floats, marginal: Marginal, targets: Targets) -> EditShifts
 
 
 def pooled_edits(
-    chunks: Callable[[], Iterable[Floats]], prior: EditablePrior, targets: Targets
+    chunks: Iterable[Floats], outermost: Floats, prior: EditablePrior, targets: Targets
 ) -> EditShifts:
-    """Edit the prior that all elements share, reading each (draw, element) chunk once."""
-    outermost: Floats = np.empty((len(targets.values), 0))
+    """Edit the prior that all elements share, reading each (draw, element) chunk once.
 
-    def pieces() -> Iterator[Floats]:
-        nonlocal outermost
-        for z in chunks():
-            outermost = _outermost(np.hstack([outermost, _outermost(z)]))
-            yield from (z[:, run] for run in _runs(z))
-
-    ratios = {edit: total[:, None] for edit, total in prior.summed_ratios(pieces()).items()}
+    The tails are judged from the draws of the `outermost` elements.
+    """
+    pieces = (z[:, run] for z in chunks for run in _runs(z))
+    ratios = {edit: total[:, None] for edit, total in prior.summed_ratios(pieces).items()}
     result = EditShifts.empty(1, targets)
 
     shares = lru_cache(lambda: prior.unseen_shares(outermost))
@@ -160,11 +156,6 @@ def _past(z: Floats, marginal: Marginal) -> Floats:
     low, high = line.forward(np.quantile(z[:: max(len(z) // 250, 1)], [0.16, 0.84], axis=0))
     with np.errstate(invalid="ignore"):
         return line.backward(line.forward(ends) + np.outer([-0.5, 0.5], high - low) * _LOOKED_PAST)
-
-
-def _outermost(z: Floats) -> Floats:
-    """The columns that hold the least value and the greatest."""
-    return z[:, [z.argmin() % z.shape[1], z.argmax() % z.shape[1]]]
 
 
 def _fill(

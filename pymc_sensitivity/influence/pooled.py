@@ -16,6 +16,7 @@ from pymc_sensitivity.influence.setting import Setting, as_selection, finite_sco
 from pymc_sensitivity.model.priors.blocks import Noise
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
+from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.convergence import mixing_doubt
 from pymc_sensitivity.stats.thresholds import MOST_POORLY_MIXED
 
@@ -25,11 +26,11 @@ def pooled_row(setting: Setting, plan: Plan, elements: PriorRows, run: Runner) -
     fit, block, label = setting.fit, plan.block, str(plan.pooled_label)
     assert block.pool is not None
     noise, constraint = block.pool.noise, plan.pooled_constraint()
-    chunks = setting.chunks(np.arange(noise.size))
+    parts = setting.chunks(np.arange(noise.size))
     if plan.elements_are_pool:
         spread, poor = elements.spread, np.count_nonzero(elements.mixing != "")
     else:
-        surveyed = list(run(partial(_survey, setting, noise), chunks))
+        surveyed = list(run(partial(_survey, setting, noise), parts))
         spread = BatchMoments.join([spread for spread, _ in surveyed])
         poor = np.sum([count for _, count in surveyed])
 
@@ -48,15 +49,21 @@ def pooled_row(setting: Setting, plan: Plan, elements: PriorRows, run: Runner) -
         asked = label in plan.constraints
         correction = correction_for(label, constraint, noise.marginal, on_cells.cells, asked)
         if scores is None:
-            means = np.asarray(sum(run(partial(_chunk_means, on_cells, noise), chunks)))
+            # Each chunk costs a pass over all the cells, so they are as wide as can be.
+            wide = [
+                np.arange(own.start, own.stop) for own in chunks(noise.size, fit.n_rows, at_least=4)
+            ]
+            means = np.asarray(sum(run(partial(_chunk_means, on_cells, noise), wide)))
         else:
             means = on_cells.means(scores)
         row.estimates = on_cells.estimates(means, correction)
         row.constraint[0] = correction.name if correction else "none"
     row.estimates.curve[:, 0] /= noise.size
 
+    ends = spread.least.min(axis=0).argmin(), spread.most.max(axis=0).argmax()
     row.edits = pooled_edits(
-        lambda: (noise.draws(fit, as_selection(chunk)) for chunk in chunks),
+        (noise.draws(fit, as_selection(part)) for part in parts),
+        np.hstack([noise.draws(fit, slice(end, end + 1)) for end in ends]),
         EditablePrior(noise.marginal, held_by(plan), noise.size),
         setting.targets,
     )

@@ -66,8 +66,8 @@ class FarPeak:
 class FarPeaks:
     """Looks past the draws of one Fit. Get it from `far_peaks`, which keeps what it has found."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self._priors = fit, Priors(fit.model)
+    def __init__(self, fit: Fit, priors: Priors | None = None) -> None:
+        self.fit, self._priors = fit, priors or Priors(fit.model)
         self._moments: dict[str, tuple[Floats, Floats]] = {}
         self._peaks: dict[tuple[str, ...], FarPeak | None] = {}
         #: What `far_likelihood` has found.
@@ -178,10 +178,13 @@ class FarPeaks:
         return np.array([scores.mean(axis=0), scores.var(axis=0)])
 
 
-def far_peaks(fit: Fit) -> FarPeaks:
-    """The one `FarPeaks` of a Fit, which lives as long as it does."""
+def far_peaks(fit: Fit, priors: Priors | None = None) -> FarPeaks:
+    """The one `FarPeaks` of a Fit, which lives as long as it does.
+
+    The first call may give it the model's `priors`, so that they are not read twice.
+    """
     if "far_peaks" not in vars(fit):
-        vars(fit)["far_peaks"] = FarPeaks(fit)
+        vars(fit)["far_peaks"] = FarPeaks(fit, priors)
     found: FarPeaks = vars(fit)["far_peaks"]
     return found
 

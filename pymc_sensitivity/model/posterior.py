@@ -257,9 +257,23 @@ class Posterior:
     def gradient(self, points: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The log-density and its (point, coordinate) gradient."""
         total, gradient = self._gradient_of(*self._own_gradient, points, rows)
+        if self.scored:
+            total += self.log_prior_of_scores(points)
+        return total, self._with_scores_priors(gradient, points)
+
+    def slopes(self, points: Floats, rows: Ints) -> Floats:
+        """The gradient alone. It is linked apart, which pays only for a large piece of work."""
+        return self._with_scores_priors(self._gradient_of(*self._slopes, points, rows)[1], points)
+
+    @cached_property
+    def _slopes(self) -> tuple[list[_Input], Any]:
+        used, both = self._own_gradient
+        return used, compile_over_draws(both.inputs, [pt.constant(0.0), *both.outputs[1:]])
+
+    def _with_scores_priors(self, gradient: Floats, points: Floats) -> Floats:
         for slot in self.scored.values():
             gradient[:, slot] -= points[:, slot]
-        return total + self.log_prior_of_scores(points) if self.scored else total, gradient
+        return gradient
 
     def _gradient_of(
         self, used: list[_Input], function: Any, points: Floats, rows: Ints

@@ -162,7 +162,10 @@ def _ranked(
     code = code.ravel()[order]
 
     def seen(key: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(pd.Series(key).groupby(key).cumcount())
+        """How often each key has come before."""
+        order, counts = np.argsort(key, kind="stable"), np.empty(len(key), int)
+        counts[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
+        return counts
 
     with_code = priors[row] * len(VERDICTS) + code
     repeats = seen(with_code * len(names) + quantities[quantity]) >= _ROWS_BEFORE_REPEATS

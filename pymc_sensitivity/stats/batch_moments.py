@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.monte_carlo import Batches
 
 #: The prior density underflows beyond this score.
 FARTHEST_SCORE = 36.0
 # Curves reach this far into the prior where that costs little of their resolution.
 PRIOR_BULK = 2.2
+_FEW_ELEMENTS = 32
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,26 @@ class BatchMoments:
 
     @classmethod
     def of(cls, scores: Floats, batches: Batches) -> Self:
-        starts, sizes = batches.edges[:-1], batches.sizes
-        parts = np.empty((4, len(batches), scores.shape[1]))
-        for run in chunks(scores.shape[1], len(scores), CACHE, at_least=8):
-            # Draws last, so that each batch is reduced along memory.
-            own = np.array(scores[:, run].T, float, order="C")
-            least, most = (end.reduceat(own, starts, axis=1) for end in (np.minimum, np.maximum))
-            mean = np.add.reduceat(own, starts, axis=1) / sizes
-            own -= np.repeat(mean, sizes, axis=1)
-            variance = np.add.reduceat(np.square(own, out=own), starts, axis=1) / sizes
-            parts[..., run] = mean.T, variance.T, least.T, most.T
-        return cls(*parts)
+        if scores.shape[1] <= _FEW_ELEMENTS:
+            return cls._of_few(scores, batches)
+        parts = []
+        for rows in batches.slices:
+            batch = np.ascontiguousarray(scores[rows])
+            mean = batch.mean(axis=0)
+            centred = batch - mean
+            variance = np.einsum("nk,nk->k", centred, centred) / len(batch)
+            parts.append((mean, variance, batch.min(axis=0), batch.max(axis=0)))
+        return cls(*np.stack(parts, axis=1))
+
+    @classmethod
+    def _of_few(cls, scores: Floats, batches: Batches) -> Self:
+        """With the draws last, since NumPy is slow over a short last axis."""
+        starts, sizes, own = batches.edges[:-1], batches.sizes, np.array(scores.T, float, order="C")
+        least, most = (end.reduceat(own, starts, axis=1) for end in (np.minimum, np.maximum))
+        mean = np.add.reduceat(own, starts, axis=1) / sizes
+        own -= np.repeat(mean, sizes, axis=1)
+        variance = np.add.reduceat(own * own, starts, axis=1) / sizes
+        return cls(mean.T, variance.T, least.T, most.T)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -117,6 +117,11 @@ class Targets:
             self._ranked[key] = ranked
         return ranked
 
+    @cached_property
+    def ladder(self) -> "_Ladder":
+        """That of all the quantities, which is kept where it fits the workspace."""
+        return _Ladder(self, slice(0, len(self.mean)), None)
+
     @property
     def is_event(self) -> Bools:
         return np.isin(np.arange(len(self.mean)), self.events)
@@ -162,8 +167,11 @@ def shifts_under(
     # Only the departure from equal weights is summed, so small shifts survive single precision.
     excess = np.nan_to_num(weights - 1).astype(np.float32)
     height = max(n, len(targets.batches) * min(len(weights), _WEIGHTS_AT_ONCE))
-    for columns in chunks(n_quantities, height * (len(targets.rungs) + 2)):
-        ladder = _Ladder(targets, columns, base)
+    runs = chunks(n_quantities, height * (len(targets.rungs) + 2))
+    for columns in runs:
+        ladder = (
+            targets.ladder if base is None and len(runs) == 1 else _Ladder(targets, columns, base)
+        )
         for start in range(0, len(weights), _WEIGHTS_AT_ONCE):
             rows = slice(start, start + _WEIGHTS_AT_ONCE)
             shift[rows, columns], mcse[rows, columns] = ladder.shifts(excess[rows])

@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 
-from pymc_sensitivity.influence.estimators.control_variates import bias_allowance
+from pymc_sensitivity.influence.estimators.control_variates import (
+    ControlVariates,
+    SteinTerms,
+    bias_allowance,
+)
 from pymc_sensitivity.influence.estimators.expansion import Coefficients, SumOfSquares, curves
+from pymc_sensitivity.stats.monte_carlo import Batches
 from tests.influence.helpers import assert_within_error, group_of
 from tests.oracles import exact_models
 
@@ -15,6 +20,18 @@ def test_the_allowance_is_the_documented_one():
     size = np.linalg.norm(bias_allowance(plain, controlled, ess=400), axis=0)
     plain_error = plain.std(axis=0, ddof=1) / 4
     np.testing.assert_allclose(size, np.hypot(2 / 20 * plain_error, 2 / 400 * controlled))
+
+
+@pytest.mark.parametrize("coordinates", [1, 4])
+@pytest.mark.parametrize(("size", "sd"), [(1, 1), (1e60, 1e-50), (1e-60, 1e50)])
+def test_covariances_are_exact_at_scales_past_single_precision(coordinates, size, sd):
+    x = np.random.default_rng(0).normal(size=(4000, coordinates))
+    columns = np.column_stack([np.ones(len(x)), x[:, 0]])
+    controls = ControlVariates(SteinTerms.of(sd * x, -x / sd), columns, Batches.of(4, 1000))
+    slopes = {at: size / sd * np.cos(own)[None] for at, own in enumerate(x.T)}
+    found = controls.coefficients(size * np.sin(x).sum(axis=1)[None], slopes)
+    assert found.bias[..., 1].any()  # The plain estimate has none.
+    assert found.by_batch[:, 0, 1].mean() / size == pytest.approx(np.exp(-0.5), rel=0.02)
 
 
 def test_a_bias_of_one_per_cent_is_an_error_of_one_per_cent_in_norms_and_curves():

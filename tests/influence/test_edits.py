@@ -143,10 +143,14 @@ def test_elements_do_not_depend_on_their_neighbours():
     np.testing.assert_allclose(together.shift[-1, -1], alone.shift[0, 0], atol=1e-5)
 
 
+def outermost(z):
+    return z[:, [z.min(axis=0).argmin(), z.max(axis=0).argmax()]]
+
+
 def test_a_pooled_vector_of_fixed_priors_takes_every_edit_at_once():
     z = np.random.default_rng(7).normal(1, 0.2, (10 * N, 5))
-    chunks = lambda: [z[:, :2], z[:, 2:]]  # noqa: E731
-    found = pooled_edits(chunks, EditablePrior(StandardNormal(), size=5), targets(z.sum(axis=1)))
+    chunks, prior = [z[:, :2], z[:, 2:]], EditablePrior(StandardNormal(), size=5)
+    found = pooled_edits(chunks, outermost(z), prior, targets(z.sum(axis=1)))
     # The precision of each element goes from 25 to 28.
     assert found.shift[0, 0, 0, 0] == pytest.approx(5 * (25 / 28 - 1), rel=0.03)
 
@@ -159,7 +163,7 @@ def family_reach(y, se):
     z = rng.normal((y[:, None] - mu) * tau / variance, se / np.sqrt(variance)).T
     prepared = targets(mu, tau)
     found = pooled_edits(
-        lambda: [z], EditablePrior(StandardNormal(), Held(True, True), len(y)), prepared
+        [z], outermost(z), EditablePrior(StandardNormal(), Held(True, True), len(y)), prepared
     )
     return reach(found, prepared).max()
 
@@ -178,9 +182,10 @@ def test_a_held_scale_is_not_renamed_on_any_support(family):
     grid = np.linspace(0.7, 1.4, 2000)
     mass = special.softmax(family.logpdf(effects / grid[:, None]).sum(1) - 500 * np.log(grid))
     scale = np.random.default_rng(9).choice(grid, 400, p=mass)
-    prepared = targets(scale)
+    prepared, z = targets(scale), effects / scale[:, None]
     found = pooled_edits(
-        lambda: [effects / scale[:, None]],
+        [z],
+        outermost(z),
         EditablePrior(Frozen(family), Held(variance=True), 500),
         prepared,
     )

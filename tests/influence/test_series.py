@@ -47,13 +47,25 @@ def test_the_nested_bases_are_an_orthogonal_projection(mean, sd, seed):
     assert (basis**2).sum() > 100
 
 
-@pytest.mark.parametrize("elements", [1, 200])
-def test_cell_sums_are_histograms(elements):
+@pytest.mark.parametrize("elements", [1, 5, 200])
+def test_batch_moments_are_those_of_each_batch(elements):
+    scores, batches = np.random.default_rng(0).normal(size=(402, elements)), Batches.of(2, 201)
+    spread = BatchMoments.of(scores, batches)
+    pairs = {"mean": np.mean, "variance": np.var, "least": np.min, "most": np.max}
+    for name, statistic in pairs.items():
+        expected = [statistic(scores[rows], axis=0) for rows in batches.slices]
+        np.testing.assert_allclose(getattr(spread, name), expected, atol=1e-12)
+    np.testing.assert_allclose(spread.reach, np.median([spread.least, spread.most], axis=1))
+
+
+@pytest.mark.parametrize("even", [True, False])
+@pytest.mark.parametrize("elements", [1, 5, 200])
+def test_cell_sums_are_histograms(elements, even):
     rng = np.random.default_rng(0)
     scores, columns = rng.normal(size=(400, elements)), rng.normal(size=(400, 2))
     batches = Batches.of(4, 100)
-    cells = Cells.covering(BatchMoments.of(scores, batches))
-    sums = cell_sums(cells.locate(scores), len(cells), columns, batches).sum(axis=0)
+    cells = Cells.covering(BatchMoments.of(scores, batches), None if even else scores)
+    sums = cell_sums(scores, len(cells), columns, batches, cells.locate).sum(axis=0)
     weights = np.broadcast_to(columns[:, 1:], scores.shape)
     np.testing.assert_allclose(
         sums[:, 1], np.histogram(scores, cells.edges, weights=weights)[0], atol=1e-9

@@ -1,8 +1,9 @@
 """A fine partition of the normal score, and sums over the draws in each of its cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from scipy.special import ndtr
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.marginals.base import normal_logpdf
-from pymc_sensitivity.stats.monte_carlo import Batches
+from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers
 
 #: Cells across the draws, and on each side of them.
 INNER_CELLS = 576
@@ -112,15 +113,28 @@ def prior_mass(low: Floats, high: Floats | float) -> Floats:
     return np.where(np.abs(high - low) < 1e-5, narrow, wide)
 
 
-def cell_sums(located: Ints, n_cells: int, columns: Floats, batches: Batches) -> Floats:
-    """Sum (draw, column) over the (draw, element) scores in each cell: (batch, cell, column)."""
-    if located.shape[1] * 8 < n_cells:
-        return weighted_cell_sums(located, np.ones(located.shape), n_cells, columns, batches)
+def cell_sums(
+    values: Any,
+    n_cells: int,
+    columns: Floats,
+    batches: Batches,
+    locate: Callable[[Any], Ints] = np.asarray,
+) -> Floats:
+    """Sum (draw, column) over the (draw, element) values in each cell: (batch, cell, column).
+
+    The values are the cells' numbers, or what `locate` turns into them.
+    """
+    if values.shape[1] == 1:
+        flat, size = locate(values)[:, 0] + batch_numbers(batches) * n_cells, len(batches) * n_cells
+        each = [np.bincount(flat, column, size).reshape(-1, n_cells) for column in columns.T]
+        return np.stack(each, axis=1).mT
+    if values.shape[1] * 8 < n_cells:
+        return weighted_cell_sums(locate(values), np.ones(values.shape), n_cells, columns, batches)
     sums = np.empty((len(batches), columns.shape[1], n_cells))
-    ones = np.ones(batches.sizes.max() * located.shape[1])  # As weights, to count in doubles.
+    ones = np.ones(batches.sizes.max() * values.shape[1])  # As weights, to count in doubles.
     for batch, rows in enumerate(batches.slices):
         n = rows.stop - rows.start
-        flat = (located[rows] + np.arange(n)[:, None] * n_cells).ravel()
+        flat = (locate(values[rows]) + np.arange(n)[:, None] * n_cells).ravel()
         counts = np.bincount(flat, ones[: len(flat)], n * n_cells).reshape(n, n_cells)
         np.matmul(columns[rows].T, counts, out=sums[batch])
     return sums.mT

@@ -6,22 +6,19 @@ that Cov(g, B) = E[v · grad B] + Cov(r, B) by parts. Each coefficient is then t
 estimate and the plain one which varies least, and both are regressed on the same terms again.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from pymc_sensitivity.influence.estimators.expansion import Coefficients
-from pymc_sensitivity.stats.arrays import Floats, Ints
+from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.batch_moments import BatchMoments
 from pymc_sensitivity.stats.chunks import CACHE, chunks
 from pymc_sensitivity.stats.convergence import rough_ess
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_means_error, leave_one_out
 from pymc_sensitivity.stats.thresholds import BIAS_FACTOR
 
-#: From points and their rows to the log-density and its (point, coordinate) gradient.
-Gradient = Callable[[Floats, Ints], tuple[Floats, Floats]]
 # With fewer draws than this for each regressor, the fit flatters itself.
 DRAWS_PER_TERM = 16
 # Later features live in the tails, where a few draws would steer the regression.
@@ -159,15 +156,15 @@ class ControlVariates:
 def _averaged_products(averages: Floats, left: Floats, right: Floats) -> Floats:
     """(batch, term, column): averages of Σ left × right, from (k, term or column, draw) factors."""
     (k, terms, n), columns = left.shape, right.shape[1]
+    if k <= _FEW_FACTORS:
+        weights = averages.T.copy()
+        each = [np.einsum("kn,kcn->cn", left[:, term], right) @ weights for term in range(terms)]
+        return np.moveaxis(np.array(each, float), 2, 0)
     total = np.zeros((len(averages), terms * columns))
     for run in chunks(n, terms * columns, CACHE, at_least=64):
-        if k <= _FEW_FACTORS:
-            products = np.einsum("ktn,kcn->tcn", left[..., run], right[..., run], order="C")
-            products = products.reshape(terms * columns, -1).T
-        else:
-            stacks = left[..., run].T, right[..., run].transpose(2, 0, 1)
-            products = np.matmul(*map(np.ascontiguousarray, stacks)).reshape(-1, terms * columns)
-        total += averages[:, run] @ products
+        stacks = left[..., run].T, right[..., run].transpose(2, 0, 1)
+        products = np.matmul(*map(np.ascontiguousarray, stacks))
+        total += averages[:, run] @ products.reshape(len(products), -1)
     return total.reshape(-1, terms, columns)
 
 

@@ -171,9 +171,12 @@ def with_constant(standardised: Floats) -> Floats:
 
 
 def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
-    """Turn (batch, term, column, row) sums of features times columns into batch covariances."""
+    """Turn (batch, term, column, row) sums of features times columns into batch covariances.
+
+    It works in place.
+    """
     sizes = batches.sizes.astype(sums.dtype)
-    means = sums / sizes[:, None, None, None]
+    means = np.divide(sums, sizes[:, None, None, None], out=sums)
     totals = np.add.reduceat(columns, batches.edges[:-1], dtype=float)
     quantity_means = (totals / sizes[:, None]).astype(sums.dtype)
     quantity_means[:, 0] = 0

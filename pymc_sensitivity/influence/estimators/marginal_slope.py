@@ -6,12 +6,12 @@ that noise off and adds no bias. A polynomial in the top level carries the resul
 draws, and what it misses is put back at the few, weighted up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_sensitivity.influence.estimators.control_variates import Gradient, ridged
+from pymc_sensitivity.influence.estimators.control_variates import ridged
 from pymc_sensitivity.stats.arrays import Floats, Ints
 from pymc_sensitivity.stats.monte_carlo import Batches, batch_numbers, leave_one_out
 
@@ -23,7 +23,8 @@ class Subsample:
     #: For each batch, the draws' rows in the trace.
     rows: list[Ints]
     points: Floats
-    gradient: Gradient
+    #: From points and their rows to the log-density's (point, coordinate) gradient.
+    gradient: Callable[[Floats, Ints], Floats]
     #: The coordinates of the top level, and of each variable below it.
     top: Ints
     effects: Sequence[slice]
@@ -33,7 +34,7 @@ def marginal_slope(position: Floats, batches: Batches, few: Subsample) -> Floats
     """(draw, coordinate) values whose mean, given the top level's `position`, is its gradient."""
     rows, own = np.concatenate(few.rows), Batches(np.cumsum([0, *map(len, few.rows)]))
     x = (position - position.mean(axis=0)) / position.std(axis=0)
-    _, joint = few.gradient(few.points, np.arange(len(rows)))
+    joint = few.gradient(few.points, np.arange(len(rows)))
     shared, following = _stein_terms(few, joint, own.edges[len(own) // 2])
     batch = batch_numbers(batches)
     weight = (batches.sizes / own.sizes)[batch[rows]]
@@ -85,7 +86,7 @@ def _responses(few: Subsample, pilot: Floats) -> Iterator[tuple[Floats, Floats, 
         for _ in range(2):
             probes = np.tile(places, (2, 1))
             probes[:, slot] = np.concatenate([mean - width, mean + width])
-            below, above = np.split(few.gradient(probes, np.zeros(len(probes), int))[1][:, slot], 2)
+            below, above = np.split(few.gradient(probes, np.zeros(len(probes), int))[:, slot], 2)
             variance = 2 * width / (below - above)
             peaked = ((variance > 0) & (variance < 16 * sd[slot] ** 2)).all(axis=0)
             mean = np.where(peaked, mean + variance * (below + above) / 2, mean)
