@@ -64,7 +64,7 @@ def test_cell_sums_are_histograms(elements, even):
     rng = np.random.default_rng(0)
     scores, columns = rng.normal(size=(400, elements)), rng.normal(size=(400, 2))
     batches = Batches.of(4, 100)
-    cells = Cells.covering(BatchMoments.of(scores, batches), None if even else scores)
+    cells = Cells.covering(BatchMoments.of(scores, batches).pooled(), None if even else scores)
     sums = cell_sums(scores, len(cells), columns, batches, cells.locate).sum(axis=0)
     weights = np.broadcast_to(columns[:, 1:], scores.shape)
     np.testing.assert_allclose(
