@@ -176,7 +176,7 @@ def centred_means(sums: Floats, columns: Floats, batches: Batches) -> Floats:
     It works in place.
     """
     sizes = batches.sizes.astype(sums.dtype)
-    means = np.divide(sums, sizes[:, None, None, None], out=sums)
+    means = np.multiply(sums, 1 / sizes[:, None, None, None], out=sums)
     totals = np.add.reduceat(columns, batches.edges[:-1], dtype=float)
     quantity_means = (totals / sizes[:, None]).astype(sums.dtype)
     quantity_means[:, 0] = 0

@@ -64,7 +64,8 @@ class HermiteBasis:
 
     def __call__(self, scores: Floats) -> Floats:
         """(term, n, element) from (n, element)."""
-        return np.tensordot(_FROM_POWERS, self._powers(scores, np.float64), axes=1)
+        powers = self._powers(scores, np.float64)
+        return np.reshape(_FROM_POWERS @ powers.reshape(TERMS, -1), powers.shape)
 
     def slopes(self, scores: Floats, values: Floats) -> Floats:
         """The derivatives of `values`, which are the basis at `scores`."""

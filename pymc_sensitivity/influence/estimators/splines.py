@@ -43,7 +43,7 @@ Sharpen = Callable[[Floats], Coefficients]
 def cell_coefficients(means: Floats, cells: Cells, correction: Correction | None) -> Floats:
     """Turn (batch, cell, column) covariances with the cells' indicators into coefficients."""
     # The cells run along memory, since NumPy is slow over a short last axis.
-    coefficients = np.divide(means.mT, np.sqrt(cells.mass), order="C").mT
+    coefficients = np.multiply(means.mT, cells.mass**-0.5, order="C").mT
     if correction is not None:
         coefficients[..., 1:] = correction.apply(coefficients[..., 1:])
     return np.asarray(coefficients)
@@ -95,7 +95,10 @@ def adaptive_estimates(
     norm, norm_mcse = energy.root(_left_over([*blocks, halves], used.sum(axis=0) - 1, len(base)))
 
     shrinkage = np.where(used, [block.shrinkage for block in blocks], np.nan)
-    weights = np.repeat(shrinkage[:-1], sizes, axis=0)
+    # The rungs that no column has climbed add nothing to any curve.
+    drawn = slice(int(used[:-1].any(axis=1) @ sizes))
+    weights = np.repeat(shrinkage[:-1], sizes, axis=0)[drawn]
+    basis, frame = basis[:, drawn], frame.terms(drawn)
     low, high = spread.curve_range[:, 0]
     points = cells.points(low, high, CURVE_POINTS)
     at_points = basis.T @ _interpolation(cells, points)
@@ -188,8 +191,9 @@ def _nested_bases(
         * root_mass
         for intervals in SPLINE_INTERVALS
     ]
-    done, blocks = hermite, []
+    blocks: list[Floats] = []
     for functions in (extra, *rungs):
+        done = np.hstack([hermite, *blocks])
         new = functions / np.maximum(np.linalg.norm(functions, axis=0), 1e-300)
         new -= done @ (done.T @ new)
         sizes, axes = np.linalg.eigh(new.T @ new)
@@ -198,7 +202,6 @@ def _nested_bases(
         new = new @ (axes[:, kept] / np.sqrt(sizes[kept]) @ axes[:, kept].T)
         # Scaling up a small remainder scales up its rounding error, block after block.
         blocks.append(new - done @ (done.T @ new))
-        done = np.hstack([done, blocks[-1]])
     pairs = [hermite[:, terms] for terms in PAIRS]
     # The last pair stays last, since it tells whether to climb.
     return [*pairs[:-1], blocks[0], pairs[-1]], blocks[1:]
