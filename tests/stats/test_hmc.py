@@ -105,11 +105,11 @@ def test_a_shortfall_is_made_up_within_its_steps():
             rng,
             effective_draws=500,
             most_steps=4000,
-            shortfall=lambda points: 20 / points.shape[1],
+            shortfall=lambda points: 60 / points.shape[1],
             refining_steps=refining_steps,
         )
 
-    assert run(1000).points.shape[1] >= 20 > run(0).points.shape[1]
+    assert run(1000).points.shape[1] >= 60 > run(0).points.shape[1]
 
 
 def test_bridges_cover_a_known_ratio_and_refuse_a_gap():
