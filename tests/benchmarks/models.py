@@ -4,11 +4,9 @@ from functools import cache, partial
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 from scipy.special import expit
 
-from pymc_sensitivity.results.trace import get_group
-from tests.traces import trace, trace_of
+from tests.traces import trace_of
 
 #: Groups and rows of the hierarchical logistic regression.
 SIZES = {"small": (100, 2_000), "large": (1_000, 10_000)}
@@ -51,7 +49,7 @@ def normal_given_scale(design, group, y, log_tau):
 
 @cache
 def logistic_fit(groups, rows, draws=4_000, seed=0):
-    """The model and a trace from a close approximation, which costs the same to analyse."""
+    """The model and a trace from a close approximation, which spares the sampling."""
     model, x, group, y = logistic_model(groups, rows, seed)
     rng = np.random.default_rng(seed + 1)
     given = partial(normal_given_scale, np.column_stack([np.ones(rows), x]), group, y)
@@ -74,20 +72,3 @@ def logistic_fit(groups, rows, draws=4_000, seed=0):
     offset += fixed[0] + along * fixed[1]
     values = {"intercept": offset[:, 0], "beta": offset[:, 1:], "tau": np.exp(log_taus)}
     return model, trace_of(model, **values, z=z)
-
-
-def with_recorded_density(groups, rows):
-    """The same fit with the statistics that NUTS records, by which its draws are recognised."""
-    (model, idata), (_, x, group, y) = logistic_fit(groups, rows), logistic_model(groups, rows)
-    posterior = get_group(idata, "posterior")
-    lp = np.empty((posterior.sizes["chain"], posterior.sizes["draw"]))
-    names = ("intercept", "beta", "tau", "z")
-    for at in np.ndindex(lp.shape):
-        a, beta, tau, z = (posterior.variables[name].values[at] for name in names)
-        logit = a + x @ beta + tau * z[group]
-        prior = np.log(tau) - ((a**2 + beta @ beta) / 2.5**2 + tau**2 + z @ z) / 2
-        lp[at] = prior + y @ logit - np.logaddexp(0, logit).sum()
-    stats = {"lp": lp, "diverging": np.zeros(lp.shape, bool), "tree_depth": np.full(lp.shape, 4)}
-    stats = {name: (("chain", "draw"), values) for name, values in stats.items()}
-    coords = {dim: posterior[dim] for dim in ("chain", "draw")}
-    return model, trace(posterior=posterior, sample_stats=xr.Dataset(stats, coords))

@@ -17,7 +17,6 @@ from pathlib import Path
 import pandas as pd
 
 import pymc_sensitivity as pms
-from pymc_sensitivity.results.trace import get_group
 
 TOP_LEVEL = ["intercept", "beta", "tau"]
 
@@ -70,26 +69,30 @@ def peer():
     """The default call and its summary, against ArviZ's power-scaling.
 
     Each time is the median of five calls, each on a new model and trace, so that only imports and
-    ArviZ's compile cache are warm. The trace has the `lp` that NUTS records.
+    ArviZ's compile cache are warm. The draws are NUTS's, since those of an approximation may get no
+    control variates.
     """
-    from tests.benchmarks.models import SIZES, logistic_model, with_recorded_density
-    from tests.traces import trace
+    import pymc as pm
+
+    from tests.benchmarks.models import SIZES, logistic_model
 
     rows = {}
-    for groups, observations in (*SIZES.values(), (333, 5_000)):
-        fit = _, recorded = with_recorded_density(groups, observations)
+    for groups, observations in sorted((*SIZES.values(), (333, 5_000))):
+        model = logistic_model(groups, observations)[0]
+        options = {"chains": 4, "cores": 1, "random_seed": 0, "progressbar": False}
+        recorded, sampling = timed(pm.sample, model=model, **options)
+        fit = model, recorded
 
         def first_calls(call, idata, size=(groups, observations)):
             fits = ((logistic_model(*size)[0], idata.copy()) for _ in range(5))
             return statistics.median(seconds(call(*new)) for new in fits)
 
         own, other = first_calls(ours, recorded), first_calls(power_scaling, recorded)
-        without = first_calls(ours, trace(posterior=get_group(recorded, "posterior")))
         rows[f"{groups:,} groups, {observations:,} rows"] = {
             "ours, s": own,
             "ArviZ, s": other,
             "ratio": other / own,
-            "ours without lp, s": without,
+            "pm.sample, s": sampling,
             "ours, MB": peak_megabytes(ours(*fit)),
             "ArviZ, MB": peak_megabytes(power_scaling(*fit)),
         }
