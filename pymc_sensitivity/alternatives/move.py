@@ -34,8 +34,8 @@ SAMPLING_RATIO = 1000
 #: A step's overhead takes about as long as computing this many numbers.
 STEP_OVERHEAD = 400_000
 #: A run goes on for precision alone until it has cost this much `Mover.step_cost`, and has taken
-#: this many gradients in all. Each is half of an ordinary fit: its compiling, or its sampling.
-REFINING_COST, REFINING_GRADIENTS = 2500, 150_000
+#: this many gradients in all. A fit spends as much on compiling, or twice as many on sampling.
+REFINING_COST, REFINING_GRADIENTS = 5000, 150_000
 
 
 class Immovable(SensitivityError):

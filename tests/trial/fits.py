@@ -1,5 +1,6 @@
 """Ordinary fits, as a user runs them. Their traces are cached outside the repository."""
 
+import gc
 import os
 import tempfile
 import time
@@ -20,6 +21,12 @@ class Refit(NamedTuple):
 
 
 _timed = {}
+
+
+def start_clock():
+    """A full collection of what earlier jobs left takes longer than most of the calls timed."""
+    gc.collect()
+    return time.process_time()
 
 
 def sample(study, case=None):
@@ -57,7 +64,7 @@ def refit_seconds(study):
         pm.sample(5, tune=5, chains=1, model=study.build(), progressbar=False)
         seconds = []
         for _ in range(2):
-            start = time.process_time()
+            start = start_clock()
             sample(study, case)
             seconds.append(time.process_time() - start)
         _timed[study.name] = Refit(*seconds)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import pymc_sensitivity as pms
-from tests.trial.fits import nominal_trace, refit_seconds
+from tests.trial.fits import nominal_trace, refit_seconds, start_clock
 from tests.trial.truth import TOLERANCE_SDS, TOLERANCE_SHARE, share, true_shifts
 
 CASE = ["model", "case"]
@@ -17,7 +17,7 @@ def ask(study, case, idata):
     """What `what_if` gives, or the error that it raises, and its CPU time."""
     # A new model each time, so that no call gains from what an earlier one left on it.
     model, alternative = study.build(), case.alternative()
-    start = time.process_time()
+    start = start_clock()
     try:
         result = pms.what_if(idata, alternative, model=model, var_names=study.var_names)
     except pms.SensitivityError as error:

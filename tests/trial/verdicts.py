@@ -6,7 +6,7 @@ import pandas as pd
 import pymc as pm
 
 import pymc_sensitivity as pms
-from tests.trial.fits import nominal_trace, refit_seconds
+from tests.trial.fits import nominal_trace, refit_seconds, start_clock
 from tests.trial.truth import share, true_shifts
 
 #: A pair is clearly sensitive when a true shift, less two MCSEs, is this many times its limit.
@@ -28,7 +28,7 @@ def least_reaches(study, references):
 def diagnoses(study):
     """The diagnosis of each pair that is assessed, and the default call's CPU time."""
     idata, model = nominal_trace(study), study.build()
-    start = time.process_time()
+    start = start_clock()
     pms.compute_sensitivity(idata, model=model, progressbar=False)
     seconds = time.process_time() - start
     diagnosis = pms.summary(idata, var_names=study.var_names, top=None)["diagnosis"]
