@@ -35,7 +35,7 @@ SAMPLING_RATIO = 1000
 STEP_OVERHEAD = 400_000
 #: A run goes on for precision alone until it has cost this much `Mover.step_cost`, and has taken
 #: this many gradients in all. A fit spends as much on compiling, or twice as many on sampling.
-REFINING_COST, REFINING_GRADIENTS = 5000, 150_000
+REFINING_COST, REFINING_GRADIENTS = 4000, 150_000
 
 
 class Immovable(SensitivityError):

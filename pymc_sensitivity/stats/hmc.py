@@ -16,6 +16,7 @@ from pymc_sensitivity.stats.thresholds import (
     DRIFT_ERRORS,
     FEWEST_MOVED_DRAWS,
     FORGOTTEN,
+    MOST_LASTING,
     MOST_STUCK,
 )
 from pymc_sensitivity.stats.trajectories import State, Target, Trajectories
@@ -153,9 +154,9 @@ class _Run:
                     kept.append(self.chains.state.points)
                 if len(kept) >= self.most_kept:
                     kept, every = kept[1::2], 2 * every
-            early, late, ratios = _described(kept)
-            found = self._effective_draws(ratios, len(kept))
-            fault = self._fault(early, late, moves / done)
+            early, late, variances, between = _described(kept)
+            found = self._effective_draws(variances / between, len(kept))
+            fault = self._fault(early, late, variances, moves / done)
             lack = max(wanted / found, 2 if fault else 0)
             if lack <= 1 and shortfall is not None and found < most:
                 affordable = 1 + (refining_steps - self.steps) / (self.steps - began)
@@ -174,13 +175,15 @@ class _Run:
             fault = fault or f"their chains gave only {found:.0f} effective draws"
         return Chains(np.stack(kept, axis=1), found, self.steps, fault)
 
-    def _fault(self, early: Floats, late: Floats, acceptance: Floats) -> str:
+    def _fault(self, early: Floats, late: Floats, variances: Floats, acceptance: Floats) -> str:
         if _drift(early, late) > self._drift_limit:
             return "their chains were still drifting"
         if (acceptance < _LEAST_ACCEPTANCE).mean() > MOST_STUCK:
             return "some of their chains were stuck"
         # Chains in separate modes keep their places, and so their first proportions.
-        if _correlation(early, late) > max(FORGOTTEN, self._drift_limit / np.sqrt(self.n_chains)):
+        lasting = ((early - early.mean(axis=0)) * late).mean(axis=0) > MOST_LASTING * variances
+        chance = max(FORGOTTEN, self._drift_limit / np.sqrt(self.n_chains))
+        if lasting.any() and _correlation(early[:, lasting], late[:, lasting]) > chance:
             return "their chains stayed apart"
         return ""
 
@@ -191,14 +194,14 @@ class _Run:
 
 
 def _described(kept: list[Floats]) -> list[Floats]:
-    """Each feature's chain means early and late, and its variance over that between chains."""
+    """Each feature's chain means early and late, its variance, and that of its chain means."""
     n_chains, dimension = kept[0].shape
     parts = []
     for run in chunks(dimension, 2 * len(kept) * n_chains):
         features = _features(np.stack([points[:, run] for points in kept]))
         early, _, late = (third.mean(axis=0) for third in np.array_split(features, 3))
         between = features.mean(axis=0).var(axis=0, ddof=1)
-        parts.append((early, late, features.var(axis=(0, 1)) / between))
+        parts.append((early, late, features.var(axis=(0, 1)), between))
     return [np.hstack(own) for own in zip(*parts, strict=True)]
 
 

@@ -103,6 +103,9 @@ MOST_DIVERGING = 0.003
 #: Draws are moved until each error is under this many posterior sds or this share of its shift:
 #: a fifth of what the trial against refits accepts, which leaves room for the trace's own error.
 MOVED_SDS, MOVED_SHARE = 0.06, 0.04
+#: The share of a variance that chains may keep to themselves for a whole run: a nested R-hat of
+#: 1.025. Their spread, and so the error, includes it.
+MOST_LASTING = 0.05
 #: The share of chains that may hardly move. Convention.
 MOST_STUCK = 0.02
 #: The effective draws that a run must reach: ArviZ's rule for four chains.
