@@ -30,7 +30,13 @@ from pymc_sensitivity.results.verdict import Reaches, in_parts
 from pymc_sensitivity.stats.arrays import Floats
 from pymc_sensitivity.stats.hmc import MOST_KEPT
 from pymc_sensitivity.stats.monte_carlo import Estimate
-from pymc_sensitivity.stats.thresholds import FARTHEST_SCREENED, ROUGH_SHARE, TIE_ERROR
+from pymc_sensitivity.stats.thresholds import (
+    FARTHEST_SCREENED,
+    ROBUST_MARGIN,
+    ROUGH_SHARE,
+    TIE_ERROR,
+    WEIGHTED_ERRORS,
+)
 
 #: The default budget, in batched gradients. They take up to a few times as long as sampling does.
 BUDGET_STEPS = 2500
@@ -266,7 +272,8 @@ def _needs(group: xr.Dataset) -> Floats:
     sensitive = found.beyond.any(axis=(0, 1))
     size = np.where(found.untrusted, np.inf, np.nan_to_num(found.size))
     quoted = np.where(found.beyond, size, 0).max(axis=(0, 1), initial=0)
-    open_ = (found.open_ & ((found.error > TIE_ERROR) | found.rough) | found.untrusted) & ~sensitive
+    near = found.open_ | found.reweighted & (size + WEIGHTED_ERRORS * found.error > ROBUST_MARGIN)
+    open_ = (near & ((found.error > TIE_ERROR) | found.rough) | found.untrusted) & ~sensitive
     open_ = (open_ | found.at_stake) & usable
     imprecise = found.beyond & (size == quoted) & (found.error > ROUGH_SHARE * size)
     larger = (imprecise | found.rough & (size > quoted)) & sensitive & usable

@@ -64,6 +64,8 @@ class Reaches:
     #: Whether there is no figure, and whether there is at best one that may only screen.
     untrusted: Bools
     rough: Bools
+    #: Whether the figure is from the nominal draws' weights, and may stand as an answer.
+    reweighted: Bools
 
     @classmethod
     def of(cls, group: xr.Dataset) -> Self:
@@ -119,6 +121,7 @@ class Reaches:
             at_stake,
             untrusted,
             rough,
+            status == EditStatus.REWEIGHTED,
         )
 
 

@@ -11,6 +11,9 @@ cost or precision but not what is said of it, stay beside their code.
 SENSITIVE_SHIFT = {"mean": 0.3, "sd": 0.3, "lower": 0.5, "upper": 0.5}
 #: A pair is robust only if two errors cannot carry a shift to this multiple of that. Convention.
 ROBUST_MARGIN = 1.5
+#: Draws are moved where this many errors would carry a reweighted shift there. Its error is skewed:
+#: a tail that has too few draws gives both a small shift and a small error. Convention.
+WEIGHTED_ERRORS = 3.5
 #: A Bayes factor beyond this is "strong" on Jeffreys' scale.
 STRONG_BAYES_FACTOR = 10.0
 #: A shift that is too close to call is a tie once its error is this share of the limit. Convention.

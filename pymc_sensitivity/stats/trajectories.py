@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_sensitivity.stats.arrays import Bools, Floats
-from pymc_sensitivity.stats.thresholds import MOST_DIVERGING
+from pymc_sensitivity.stats.thresholds import MOST_DIVERGING, MOST_STUCK
 from pymc_sensitivity.stats.whitening.preconditioner import Preconditioner
 
 #: From (point, coordinate) to the log-density and its gradient.
@@ -23,6 +23,8 @@ DIVERGENCE = 3.0
 #: Divergences shorten the step to this share of a normal density's at the least, since those at a
 #: jump in the density never end.
 LEAST_STEP = 0.25
+#: A chain is stranded after this many divergences in a row.
+STRANDED = 10
 #: The share of trajectories that may end outside the support.
 MOST_AT_BOUND = 0.3
 # A chain that has left the support with less kinetic energy than this more has only met a bound.
@@ -46,7 +48,7 @@ class Trajectories:
         self.steps = 1
         self._normal_step = 1.4 * state.points.shape[1] ** -0.25
         self.step_size, self.length = self._normal_step, FIRST_LENGTH
-        self._diverging = 0.0
+        self._diverging, self._in_a_row = 0.0, np.zeros(len(state.points), int)
         self.precondition(metric, False)
 
     def precondition(self, metric: Preconditioner, afresh: bool) -> None:
@@ -68,7 +70,7 @@ class Trajectories:
         mean_step = self.step_size * (1 - 1 / JITTER) / np.log(JITTER)
         n_steps = int(np.clip(np.rint(self.length / mean_step), 2, LONGEST_TRAJECTORY))
         step = self.step_size * JITTER ** -rng.random((n_chains, 1))
-        if self._diverging > 2 * MOST_DIVERGING:
+        if self._diverging > MOST_DIVERGING:
             step[rng.random(n_chains) < CAREFUL_SHARE] *= CAREFUL_FACTOR
         step = np.broadcast_to(step, state.points.shape).copy()
         white, momentum = self._white, rng.standard_normal(state.points.shape)
@@ -91,13 +93,22 @@ class Trajectories:
         accepted = rng.random(n_chains) < chances
         new = (points, log_density, gradients, white, height, force)
         old = (*state, self._white, self._height, self._force)
-        *own, self._white, self._height, self._force = (
-            _where(accepted, *pair) for pair in zip(new, old, strict=True)
-        )
-        self.state = State(*own)
         at_bound = np.isneginf(log_density) & ~(thrown > _THROWN) & ~lost
+        kept = [_where(accepted, *pair) for pair in zip(new, old, strict=True)]
+        self._restart_stranded(kept, (chances < np.exp(-DIVERGENCE)) & ~at_bound)
+        *own, self._white, self._height, self._force = kept
+        self.state = State(*own)
         self._tune(chances[~at_bound], at_bound.mean())
         return chances
+
+    def _restart_stranded(self, arrays: list[Floats], diverged: Bools) -> None:
+        """Move a few chains that no step can free to where others are. More of them are a fault."""
+        self._in_a_row = np.where(diverged, self._in_a_row + 1, 0)
+        stranded = np.flatnonzero(self._in_a_row >= STRANDED)
+        if 0 < len(stranded) <= MOST_STUCK * len(diverged) / 2 and not diverged.all():
+            others = self.rng.choice(np.flatnonzero(~diverged), len(stranded))
+            for values in (*arrays, self._in_a_row):
+                values[stranded] = values[others]
 
     def _tune(self, chances: Floats, at_bound: float) -> None:
         """Acceptance speaks for the bulk. Divergences show a tail that the step is too long for."""

@@ -96,6 +96,21 @@ def test_bounds_at_the_mode_shorten_the_trajectories_and_not_the_step(dimension,
     assert chains.steps < most_steps
 
 
+@pytest.mark.parametrize(("stranded", "fault"), [(2, False), (60, True)])
+def test_a_few_chains_that_start_deep_in_a_neck_are_restarted(stranded, fault):
+    def necked(points):
+        """N(0, 1) twice, but for a neck of no mass below -8."""
+        factor = np.where(points[:, :1] < -8, [1, 1e5], 1)
+        return -((points * factor) ** 2).sum(axis=1) / 2, -points * factor**2
+
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=(512, 2))
+    start[:stranded] = [-60, 0]
+    chains = run_chains(necked, start, rng, effective_draws=2000, most_steps=1000)
+    assert bool(chains.fault) == fault
+    assert fault or abs(chains.points[..., 0].std() - 1) < 0.05
+
+
 def test_a_shortfall_is_made_up_within_its_steps():
     def run(refining_steps):
         rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from pymc_sensitivity.stats.whitening.stage import Mapped
 
 # Terms grow only logarithmically past this many sds, where no draw has shown what they should be.
 _REACH = 2.0
-_ROUNDS = 4
+_ROUNDS = 5
 _POINTS_PER_TERM = 8
 
 
@@ -69,7 +69,7 @@ class Bend:
         first, second, _ = terms.at(points)
         centres, spreads = np.zeros((2, first.shape[1], dimension))
         mixing, linear = np.eye(dimension), len(axes) + 1
-        centres[:, rest], spreads[:linear, rest], mixing[np.ix_(rest, rest)] = _conditional_normal(
+        centres[:, rest], spreads[:, rest], mixing[np.ix_(rest, rest)] = _conditional_normal(
             first * second, linear, points[:, rest], gradients[:, rest]
         )
         return cls(terms, centres, spreads, mixing)
@@ -117,15 +117,23 @@ def _conditional_normal(
     rates = [(white.T * own) @ white - (force.T * own) @ force for own in terms[:, 1:linear].T]
     axes = np.linalg.eigh(np.sum([rate @ rate for rate in rates], axis=0))[1]
     mixing, white, force = axes.T @ mixing, white @ axes, force @ axes
-    spreads, variances = np.zeros((linear, points.shape[1])), np.ones(points.shape)
+    moves, spreads = np.zeros((2, *centres.shape))
+    standard, slopes, damping = white, force, np.ones(points.shape[1])
+    divergence, factors = ((white + force) ** 2).mean(axis=0), np.ones(points.shape)
     for _ in range(_ROUNDS):
-        # Newton's step for the Fisher divergence, in a form that no outlier can throw far.
-        wide, steep = white * white / variances, force * force * variances
-        spreads += project_linear @ (wide - steep) / (2 * (wide + steep).mean(axis=0))
-        variances = np.exp(2 * terms[:, :linear] @ spreads)
-        step = project @ (white + variances * force)
-        white, centres = white - terms @ step, centres + step @ mixing
-    return centres, spreads, mixing
+        # Newton's steps with the average curvature. One that overshoots is halved next time.
+        wide, steep = standard**2, slopes**2
+        spread, move = spreads.copy(), project @ ((standard + slopes) / factors)
+        spread[:linear] += damping * (project_linear @ (wide - steep)) / 2 / (wide + steep).mean(0)
+        move = moves + damping * move / (factors**-2).mean(axis=0)
+        tried = np.exp(terms @ spread)
+        found = ((white - terms @ move) / tried + force * tried) ** 2
+        gains = found.mean(axis=0) < divergence
+        moves, spreads = np.where(gains, [move, spread], [moves, spreads])
+        factors, damping = np.where(gains, tried, factors), np.where(gains, damping, damping / 2)
+        standard, slopes = (white - terms @ moves) / factors, force * factors
+        divergence = np.where(gains, found.mean(axis=0), divergence)
+    return centres + moves @ mixing, spreads, mixing
 
 
 def _least_squares(terms: Floats) -> Floats:
