@@ -9,6 +9,7 @@ import pymc_sensitivity as pms
 from pymc_sensitivity.alternatives.edit_weights import EDITS
 from pymc_sensitivity.alternatives.ordinary_edits import read_ordinary_edit
 from pymc_sensitivity.influence.edits import change_edits
+from pymc_sensitivity.influence.settle import _needs
 from pymc_sensitivity.model.fit import bind
 from pymc_sensitivity.model.priors.catalogue import Priors
 from pymc_sensitivity.results.schema import EditStatus
@@ -121,3 +122,21 @@ def test_a_row_can_be_made_of_any_changes():
     cell = 0, 0, EDITS.index("scale halved")
     truth = statistics(posterior(1, 0.5, scale=0.5)) - statistics(posterior(1, 0.5))
     np.testing.assert_array_less(np.abs(row.shift[cell] - truth), 3.5 * row.mcse[cell])
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "wanted"),
+    [
+        (EditStatus.REWEIGHTED, 0.19, True),
+        (EditStatus.REWEIGHTED, 0.08, False),
+        (EditStatus.MOVED, 0.19, False),
+    ],
+)
+def test_a_reweighted_end_with_a_large_error_gets_moved_draws(status, error, wanted):
+    """Such a shift of 0.33 sd was truly 0.92, in a regression on collinear predictors."""
+    group = group_of(*normal_mean(0, 0.01), budget=0)
+    cell, sd = {"edit": "scale halved"}, group["shift_unit"].item()
+    group["edit_status"].loc[cell] = status
+    for name, value in (("edit_shift", 0.33), ("edit_shift_mcse", error)):
+        group[name].loc[{**cell, "statistic": "upper"}] = value * sd
+    assert (_needs(group)[0, 0] >= 0).any() == wanted
