@@ -88,3 +88,14 @@ def test_a_normal_gets_the_linear_map_alone():
     points = np.random.default_rng(0).normal(size=(1000, 4))
     structure = Structure((ScaledNoise(0, OTHERS),), FIRST, FIRST)
     assert len(Preconditioner.fit(points, -points, structure).stages) == 1
+
+
+@pytest.mark.parametrize("distinct", [1, 2, 5])
+@pytest.mark.parametrize("size", [1e-60, 1, 1e60])
+def test_few_distinct_points_of_any_size_still_give_a_bijection(distinct, size):
+    rng = np.random.default_rng(distinct)
+    points, gradients = rng.standard_t(2, (2, distinct, 4))[:, np.arange(512) % distinct]
+    with np.errstate(all="ignore"):
+        metric = Preconditioner.fit(points * size, gradients / size, Structure((), FIRST, FIRST))
+        again = metric.forward(metric.inverse(points * size)).points
+    np.testing.assert_allclose(again / size, points, atol=1e-6)

@@ -1,6 +1,7 @@
 """Coordinates in which a density is nearly N(0, I): the stages that help, and then a linear map."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -46,15 +47,15 @@ class Preconditioner:
             lambda x, _: Skew.fit(x, structure.transformed),
         ]
         for fit in candidates if points.shape[1] <= DENSE_DIMENSION else ():
-            if (stage := fit(points, gradients)) is None:
-                continue
-            inner = seen_through(stage, points, gradients)
-            if not np.isfinite(inner).all():
-                continue
-            found = _whitened(*inner)
-            if found[1] < divergence * (1 - _LEAST_GAIN):
-                stages.append(stage)
-                (points, gradients), (linear, divergence) = inner, found
+            # Points that coincide, or that overflow, leave a stage nothing to be fitted to.
+            with suppress(np.linalg.LinAlgError):
+                if (stage := fit(points, gradients)) is None:
+                    continue
+                inner = seen_through(stage, points, gradients)
+                found = _whitened(*inner)
+                if found[1] < divergence * (1 - _LEAST_GAIN):
+                    stages.append(stage)
+                    (points, gradients), (linear, divergence) = inner, found
         return cls((*stages, linear))
 
     def forward(self, inner: Floats) -> Mapped:
