@@ -12,6 +12,7 @@ from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
 from pymc_sensitivity.stats.chunks import chunks
 from pymc_sensitivity.stats.probabilities import probit_error
 from pymc_sensitivity.stats.thresholds import (
+    DECISION_TIE_ERROR,
     EXTRAPOLATION_MARGIN,
     NONZERO_ERRORS,
     ROBUST_MARGIN,
@@ -136,7 +137,7 @@ def _decisions(group: xr.Dataset, cells: Any) -> tuple[Bools, Bools, Bools]:
     # Further draws may put the nominal probability itself across, which is not the edit's doing.
     by_edit = (spare >= side * shift) & (np.abs(shift) > SIGNIFICANT_ERRORS * shift_error)
     overturns = (spare < -SIGNIFICANT_ERRORS * error) & by_edit
-    loose = probit_error(after, error) > TIE_ERROR * SENSITIVE_SHIFT["mean"]
+    loose = probit_error(after, error) > DECISION_TIE_ERROR
     return overturns, doubtful, doubtful & ~overturns & loose
 
 

@@ -18,6 +18,9 @@ WEIGHTED_ERRORS = 3.5
 STRONG_BAYES_FACTOR = 10.0
 #: A shift that is too close to call is a tie once its error is this share of the limit. Convention.
 TIE_ERROR = 0.1
+#: A decision is a tie once its probability has this error on the probit scale, which is 0.001 at
+#: 0.975. Convention: the last digit that a report gives.
+DECISION_TIE_ERROR = 0.017
 #: A shift whose Monte Carlo error is above this share of it is quoted as rough. Convention.
 ROUGH_SHARE = 0.15
 #: Nearer to 0 or 1 than this, one probability is as good as another. Convention.

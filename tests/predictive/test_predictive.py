@@ -159,9 +159,9 @@ def test_errors_are_honest_over_repetitions(route):
     shift = 0.0 if route == "same" else 0.6
     if route == "prior":
         repeats = [
-            compute(gamma_poisson(n=n, seed=seed), {"rate": pm.Gamma.dist(8, 1)}).isel(
-                observation=0
-            )
+            compute(
+                gamma_poisson(n=n, seed=seed), {"rate": pm.Gamma.dist(8, 1)}, random_seed=seed
+            ).isel(observation=0)
             for seed in range(50)
         ]
         result = xr.concat(
