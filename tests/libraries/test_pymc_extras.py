@@ -1,9 +1,12 @@
+from inspect import signature
+
 import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
 
 import pymc_sensitivity as pms
+from pymc_sensitivity.results.trace import get_group
 from tests.libraries.refits import SAMPLER
 from tests.traces import trace
 
@@ -55,17 +58,23 @@ def test_a_laplace_approximation_is_not_taken_for_the_posterior():
 
 
 def test_pathfinder_draws_are_doubted_with_or_without_their_marks():
+    # The releases for PyMC 5 have no such argument, and run one path at a time.
+    serial = (
+        {"parallel": False} if "parallel" in signature(extras.fit_pathfinder).parameters else {}
+    )
     with pm.Model() as model:
         theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), shape=len(Y))
         pm.Normal("y", theta, 3, observed=Y)
         idata = extras.fit_pathfinder(
             num_paths=2,
-            parallel=False,
             compile_kwargs={"mode": "FAST_COMPILE"},
             progressbar=False,
             random_seed=1,
+            **serial,
         )
-    unmarked = trace(posterior=idata["posterior"].to_dataset().drop_attrs())
-    for given, cause in ((idata, "come from an approximation"), (unmarked, "do not follow")):
+    unmarked = trace(posterior=get_group(idata, "posterior").drop_attrs())
+    # Those releases leave no marks either.
+    marked = "come from an approximation" if serial else "do not follow"
+    for given, cause in ((idata, marked), (unmarked, "do not follow")):
         table = pms.summary(pms.compute_sensitivity(given, model=model, var_names=["mu", "tau"]))
         assert table["diagnosis"].str.match(f"unreliable.*{cause}").all()
