@@ -1,6 +1,7 @@
 """The posterior under one alternative."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -80,6 +81,10 @@ class Answer:
     @property
     def pareto_k(self) -> float:
         return np.nan if self.weights is None else float(self.weights.pareto_k[0])
+
+    def is_enough(self, precise: Callable[[Weights], bool]) -> bool:
+        """Whether its weights are safe, and precise enough to need no moved draws."""
+        return self.weights_hold and self.weights is not None and precise(self.weights)
 
     def with_factor(self, log_ratio: Estimate) -> Self:
         """Take a ratio of normalising constants as the Bayes factor, if it is one."""

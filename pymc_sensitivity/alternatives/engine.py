@@ -61,8 +61,12 @@ class Engine:
 
     def with_seed(self, random_seed: int) -> Self:
         """An engine with other random numbers, which shares what this one has compiled."""
-        other = replace(self, random_seed=random_seed)
-        vars(other)["mover"] = self.mover
+        return self._varied(random_seed=random_seed)
+
+    def _varied(self, **fields: Any) -> Self:
+        """A copy that shares what depends on the Fit alone."""
+        other = replace(self, **fields)
+        vars(other).update(mover=self.mover, _missed_mode=self._missed_mode)
         return other
 
     def answers(
@@ -92,7 +96,7 @@ class Engine:
         answer = self.reweighted(alternative)
         if self.refit == "always":
             return self._refitted(answer)
-        if answer.weights_hold and answer.weights is not None and precise(answer.weights):
+        if answer.is_enough(precise):
             return answer
         try:
             return self.moved(answer, self.effort, tick)
@@ -119,7 +123,7 @@ class Engine:
         doubts = (
             *(d for change in changes for d in change.doubts()),
             *weights.doubts(fit.n_chains),
-            *self._missed_mode(),
+            *self._missed_mode,
         )
         if not is_doubted(doubts).any():
             doubts = (_beyond_the_draws(weights, sum(c.unseen_share(fit) for c in changes)),)
@@ -141,6 +145,7 @@ class Engine:
         except Unweighed:
             return True
 
+    @cached_property
     def _missed_mode(self) -> tuple[Doubt, ...]:
         """No shift from the nominal draws is right if they lack a mode of their own posterior."""
         with suppress(Unweighed):
@@ -202,7 +207,7 @@ class Engine:
         return replace(
             answer,
             method=method,
-            doubts=self._missed_mode(),
+            doubts=self._missed_mode,
             fit=other,
             n_chains=n_chains,
             log_ratio=log_ratio,

@@ -165,11 +165,9 @@ class Path:
         """The value's own answer, which at first is from the nominal draws alone."""
         if value not in self._alone:
             self._alone[value] = answer = self.engine.reweighted(self._alternative(value))
-            assert answer.weights is not None
             assert answer.weighing is not None
             self._nominal.log_ratios[value] = answer.weighing.log_weights
-            enough = answer.weights_hold and self.shifts.precise(answer.weights)
-            if enough and self.engine.refit != "always":
+            if answer.is_enough(self.shifts.precise) and self.engine.refit != "always":
                 self._settled.add(value)
         return self._alone[value]
 

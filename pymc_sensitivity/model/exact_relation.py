@@ -72,9 +72,9 @@ def _carried(slopes: Floats, before: Floats, after: Floats) -> Floats:
 
     An absolute value or a floor at zero looks linear for as long as no draw changes sign.
     """
-    values = after @ slopes
-    used = np.abs(slopes) * before.std(axis=0)[:, None] > EXACT**0.5 * (before @ slopes).std(axis=0)
-    kinked = _changes_sign(before @ slopes, values) | (_changes_sign(before, after) @ used)
+    drawn, values = before @ slopes, after @ slopes
+    used = np.abs(slopes) * before.std(axis=0)[:, None] > EXACT**0.5 * drawn.std(axis=0)
+    kinked = _changes_sign(drawn, values) | (_changes_sign(before, after) @ used)
     return np.where(kinked, np.nan, values)
 
 

@@ -107,7 +107,7 @@ def _integrated(
         for alternative in own.alternatives(change, np.random.default_rng(engine.random_seed)):
             answer = engine.reweighted(alternative)
             assert answer.weights is not None
-            if answer.weights_hold and shifts.precise(answer.weights):
+            if answer.is_enough(shifts.precise):
                 return answer
             if answer.weights.efficiency[0] > EVEN_ENOUGH:
                 break  # A finer lattice has little left to mend.

@@ -1,6 +1,5 @@
 """The posterior without some units, from an engine that builds one gradient for all of them."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -105,6 +104,4 @@ class LeavingEngine(Engine):
     def reseeded(self, offset: int, effort: Effort | None = None) -> Self:
         """With other random numbers. It shares what this one has compiled, and not its changes."""
         seed = None if self.random_seed is None else self.random_seed + offset
-        other = replace(self, random_seed=seed, effort=effort or self.effort, _modes={})
-        vars(other)["mover"] = self.mover
-        return other
+        return self._varied(random_seed=seed, effort=effort or self.effort, _modes={})

@@ -26,7 +26,7 @@ def held_answers(
     changed, most = [one for one in alternatives if one.changes], max(room // FEWEST_HELD, 1)
     count = len(changed)
     if count > most:
-        count = sum(not _is_enough(engine.reweighted(one)) for one in changed)
+        count = sum(not engine.reweighted(one).is_enough(is_efficient) for one in changed)
     if count > most:
         raise SensitivityError(
             f"{count} of the alternatives need draws of their own, and those of {most} fit in "
@@ -34,10 +34,6 @@ def held_answers(
         )
     answers = engine.answers(alternatives, progressbar)
     return [_thinned(answer, room // count) if count > 1 else answer for answer in answers]
-
-
-def _is_enough(answer: Answer) -> bool:
-    return answer.weights_hold and answer.weights is not None and is_efficient(answer.weights)
 
 
 def _thinned(answer: Answer, most: int) -> Answer:

@@ -14,18 +14,11 @@ from pytensor.scalar.math import Log1mexp, PolyGamma, Sigmoid, Softplus, TriGamm
 from scipy import special
 
 from pymc_sensitivity.model.batching.arrays import Single, Step, working_dtype
+from pymc_sensitivity.stats.arrays import softplus
 
 Function = Callable[..., Any]
 
 _KEEP_DTYPES = (ps.Switch, ps.Composite, ScalarLoop)
-
-
-def _softplus(x: Any) -> Any:
-    # Several times faster than np.logaddexp, which has no SIMD loop.
-    out = np.asarray(np.abs(x))
-    for function in (np.negative, np.exp, np.log1p):
-        function(out, out)
-    return np.add(out, np.maximum(x, 0), out)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -68,7 +61,7 @@ _FUNCTIONS: dict[type, Any] = {
     Log1mexp: _log1mexp,
     PolyGamma: lambda n, x: special.polygamma(n.astype(int), x),
     Sigmoid: _sigmoid,
-    Softplus: _softplus,
+    Softplus: softplus,
     TriGamma: lambda x: special.zeta(2, x),
 }
 

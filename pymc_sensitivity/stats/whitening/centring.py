@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from pymc_sensitivity.stats.arrays import Bools, Floats, Ints
-from pymc_sensitivity.stats.whitening.stage import Mapped, softplus
+from pymc_sensitivity.stats.arrays import Bools, Floats, Ints, softplus
+from pymc_sensitivity.stats.whitening.stage import Mapped
 
 # With fewer draws than this for each effect, all the effects of a scale are centred alike.
 _DRAWS_PER_EFFECT = 8

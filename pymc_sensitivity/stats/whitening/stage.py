@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from pymc_sensitivity.stats.arrays import Floats
 
 
@@ -28,8 +26,3 @@ def seen_through(stage: Stage, points: Floats, gradients: Floats) -> tuple[Float
     """Points and their gradients in a stage's inner coordinates."""
     inner = stage.inverse(points)
     return inner, stage.forward(inner).pull_back(gradients)
-
-
-def softplus(x: Floats) -> Floats:
-    """Several times as fast as `np.logaddexp`."""
-    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
