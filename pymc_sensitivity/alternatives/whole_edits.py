@@ -25,7 +25,7 @@ from pymc_sensitivity.model.graph import has_dims, lower_dims, rebuild
 from pymc_sensitivity.model.priors.blocks import PriorBlock
 from pymc_sensitivity.model.priors.hyperparameters import Site
 from pymc_sensitivity.model.priors.inner_numbers import Role
-from pymc_sensitivity.model.priors.outside_numbers import beside_noise
+from pymc_sensitivity.model.priors.outside_numbers import beside_noise, covariances_of, fixed_period
 from pymc_sensitivity.model.priors.rules.describe import describe, numbers_text
 from pymc_sensitivity.model.priors.rules.dispatch import detached_distribution
 from pymc_sensitivity.model.priors.rules.standardise import Subject
@@ -105,7 +105,7 @@ def whole_edits(nominal: Nominal, name: str) -> WholeEdits:
         add(label, [site], _other_correlations)
     if unmoved.in_function:
         found.not_assessed[f"{name}.function"] = _IN_FUNCTION
-    found.not_assessed |= beside_noise(priors, name)
+    found.not_assessed |= beside_noise(priors, name) | fixed_period(name, covariances_of(dist))
     return found
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import pymc_sensitivity as pms
+from tests.influence.helpers import group_of
 from tests.traces import trace_of
 
 N = 4000
@@ -204,3 +205,23 @@ def test_a_summed_out_variable_is_listed(joint):
         wider = (0.3 * normal(grid, 6) + 0.7 * normal(grid, 1)) * normal(grid - 1, 1)
         means = (np.average(grid, weights=own) for own in (density, wider))
         assert_mean(group, "b", "scale doubled", "b", *means)
+
+
+@pytest.mark.parametrize("form", ["non-centred", "centred", "marginal"])
+@pytest.mark.parametrize("period", ["fixed", "learned", "none"])
+def test_a_fixed_period_beside_a_learned_length_scale_is_listed(form, period):
+    x = np.linspace(0, 5, 6)[:, None]
+    with pm.Model() as model:
+        length = pm.LogNormal("length", 0, 0.3)
+        every = pm.LogNormal("every", 1, 0.1) if period == "learned" else 2.7
+        kernel = pm.gp.cov.Periodic(1, period=every, ls=length)
+        kernel = pm.gp.cov.Matern32(1, ls=length) if period == "none" else kernel
+        if form == "marginal":
+            pm.gp.Marginal(cov_func=kernel).marginal_likelihood("f", x, np.zeros(6), sigma=1.0)
+        else:
+            pm.gp.Latent(cov_func=kernel).prior("f", x, reparameterize=form == "non-centred")
+    draws = pm.draw(model.free_RVs, 100, random_seed=0, mode="FAST_COMPILE")
+    named = {rv.name: own for rv, own in zip(model.free_RVs, draws, strict=True)}
+    group = group_of(model, named, var_names="length", method="series")
+    listed = [key for key in json.loads(group.attrs["not_assessed"]) if key.endswith(".period")]
+    assert len(listed) == (period == "fixed")

@@ -6,6 +6,7 @@ import pytensor.scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_sensitivity.model.compat import Cholesky
 from pymc_sensitivity.model.evaluate import constant_value
 from pymc_sensitivity.model.operations import made_by, unwrap
 from pymc_sensitivity.model.priors.catalogue import Priors
@@ -14,6 +15,7 @@ from pymc_sensitivity.model.priors.hyperparameters import (
     Site,
     find_sites,
     inner_sites,
+    named_parameters,
 )
 from pymc_sensitivity.model.priors.inner_numbers import has_correlations, is_fixed
 from pymc_sensitivity.model.priors.random_effects import is_standard_normal
@@ -37,7 +39,8 @@ def beside_noise(priors: Priors, name: str) -> dict[str, str]:
             ]
         elif _is_fixed_root(unwrap(factor), size):
             sites.append(Site(("scale",), unwrap(factor), correlated=True))
-    return dict(_listed(name, sites, "the scale that multiplies it"))
+    roots = [v for v in ancestors(factors) if made_by(v, Cholesky)]
+    return dict(_listed(name, sites, "the scale that multiplies it")) | fixed_period(name, roots)
 
 
 def in_marginal_likelihood(priors: Priors, observed: Variable) -> dict[str, str]:
@@ -49,7 +52,24 @@ def in_marginal_likelihood(priors: Priors, observed: Variable) -> dict[str, str]
     name, (dist, _) = str(observed.name), detached_distribution(observed, priors.variables)
     sites = [site for site in find_sites(dist) if site.of_covariance and _is_belief(site)]
     sites = [site for site in sites if not priors.absorbs(site, name)]
-    return dict(_listed(name, sites, "its covariance"))
+    return dict(_listed(name, sites, "its covariance")) | fixed_period(name, covariances_of(dist))
+
+
+def covariances_of(dist: Variable) -> list[Variable]:
+    """The matrices among the parameters of a distribution that has a covariance."""
+    if not isinstance(dist.owner.op, COVARIANCE_FAMILIES):
+        return []
+    parameters = named_parameters(dist).items()
+    return [v for name, v in parameters if name != "mu" and v.type.ndim > 1]
+
+
+def fixed_period(name: str, covariances: list[Variable]) -> dict[str, str]:
+    """A kernel applies its period to the inputs alone, so the result would pass for data."""
+    learned = ancestors([matrix for matrix in covariances if not is_fixed(matrix)])
+    if not any(made_by(v, ps.Sin, ps.Cos) and v.type.ndim > 1 and is_fixed(v) for v in learned):
+        return {}
+    remedy = f"put it in a pm.Data, which needs no new fit, and give it {_REMEDY}"
+    return {f"{name}.period": f"its covariance has a fixed period, which no edit moves; {remedy}"}
 
 
 def _is_hidden(priors: Priors, site: Site, name: str, size: int) -> bool:
